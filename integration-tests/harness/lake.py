@@ -1,0 +1,82 @@
+"""An Iceberg catalog in SQLite, with tables that PyIceberg writes to local files."""
+
+import random
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.io.pyarrow import write_file
+from pyiceberg.table import Table, Transaction, WriteTask
+
+from harness.sql import with_clause
+
+CATALOG = "lake"
+NAMESPACE = "shop"
+
+
+class Lake:
+    def __init__(self, directory: Path) -> None:
+        directory.mkdir(parents=True)
+        self._directory = directory
+        self._properties = {
+            "uri": f"sqlite:///{directory}/catalog.db",
+            "warehouse": (directory / "warehouse").as_uri(),
+        }
+        self.catalog = SqlCatalog(CATALOG, **self._properties)
+        self.catalog.create_namespace(NAMESPACE)
+
+    def ddl(self) -> str:
+        options = {"type": "iceberg", "catalog-type": "sql"} | self._properties
+        return f"CREATE CATALOG {CATALOG} {with_clause(options)};"
+
+    def create_table(self, name: str, schema: pa.Schema, files: Sequence[pa.Table] = ()) -> str:
+        """Return the table's name in SQL. Without files it has no snapshot."""
+        with self.catalog.create_table_transaction((NAMESPACE, name), schema) as transaction:
+            if files:
+                _append(transaction, files)
+        return f"{CATALOG}.{NAMESPACE}.{name}"
+
+    def append(self, name: str, files: Sequence[pa.Table]) -> None:
+        with self.table(name).transaction() as transaction:
+            _append(transaction, files)
+
+    def table(self, name: str) -> Table:
+        return self.catalog.load_table((NAMESPACE, name))
+
+    def snapshot_id(self, name: str) -> int:
+        snapshot = self.table(name).current_snapshot()
+        assert snapshot, f"{name} has no snapshot"
+        return snapshot.snapshot_id
+
+    def destroy(self) -> None:
+        """Remove the catalog and every file."""
+        self.catalog.close()
+        shutil.rmtree(self._directory)
+
+
+def shuffled_files(rows: pa.Table, count: int, rng: random.Random) -> list[pa.Table]:
+    """Deal rows into at most `count` files, in no order."""
+    order = list(range(len(rows)))
+    rng.shuffle(order)
+    return [rows.take(order[i::count]) for i in range(min(count, len(rows)))]
+
+
+def _append(transaction: Transaction, files: Sequence[pa.Table]) -> None:
+    """One snapshot with exactly these data files, empty ones too, which `Table.append` drops."""
+    metadata = transaction.table_metadata
+    write_id = uuid.uuid4()
+    tasks = (
+        WriteTask(write_id, index, metadata.schema(), [_one_batch(rows)])
+        for index, rows in enumerate(files)
+    )
+    with transaction.update_snapshot().fast_append() as snapshot:
+        for data_file in write_file(transaction._table.io, metadata, tasks):
+            snapshot.append_data_file(data_file)
+
+
+def _one_batch(rows: pa.Table) -> pa.RecordBatch:
+    batches = rows.combine_chunks().to_batches()
+    return batches[0] if batches else pa.RecordBatch.from_pylist([], rows.schema)
