@@ -1,0 +1,1 @@
+"""Times Thawline beside its peers, and checks that they give the same answers."""
