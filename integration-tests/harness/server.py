@@ -41,6 +41,7 @@ class Server:
     @property
     def client(self) -> Client:
         """A client for the current port, with the admin key if there is one."""
+        assert self.url, "the server has not been started"
         key = self.environment.get("THAWLINE_ADMIN_KEY")
         return Client(self.url, key and f"Bearer {key}")
 

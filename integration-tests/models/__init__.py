@@ -1,0 +1,1 @@
+"""Generated inputs, and the answers they must give, computed without Thawline."""

@@ -1,0 +1,86 @@
+"""One broker for the whole run; a lake and a server for each test."""
+
+import shutil
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness.environment import BINARY, LOOPBACK
+from harness.kafka import Kafka
+from harness.lake import Lake
+from harness.scenario import Scenario
+from harness.server import Server
+from harness.source import Encoding, Source
+from models import orders as model
+
+LONG_HISTORY_ROWS = 200_000
+LONG_BACKLOG_ROWS = 40_000
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
+    directory = tmp_path_factory.mktemp("kafka")
+    with Kafka(directory) as broker:
+        yield broker
+    shutil.rmtree(directory / "data")
+
+
+@pytest.fixture(scope="session")
+def binary() -> Path:
+    if not BINARY.is_file():
+        pytest.exit(f"{BINARY} does not exist: build it, or set THAWLINE_BIN", returncode=1)
+    return BINARY
+
+
+@pytest.fixture
+def lake(tmp_path: Path) -> Lake:
+    return Lake(tmp_path / "lake")
+
+
+@pytest.fixture
+def unstarted_server(binary: Path, tmp_path: Path) -> Iterator[Server]:
+    """For tests that choose the server's settings."""
+    server = Server(tmp_path / "server")
+    yield server
+    server.kill()
+    print(server.log_tail())
+    assert "panicked at" not in server.log()
+
+
+@pytest.fixture
+def server(unstarted_server: Server) -> Server:
+    unstarted_server.start()
+    return unstarted_server
+
+
+@pytest.fixture
+def scenario(server: Server, kafka: Kafka, lake: Lake) -> Scenario:
+    return Scenario(kafka, lake, server)
+
+
+@pytest.fixture
+def orders(kafka: Kafka, lake: Lake) -> Source:
+    """An empty table of orders with one partition."""
+    return Source("orders", model.COLUMNS, kafka.topic("orders"), lake, Encoding.APPEND)
+
+
+@pytest.fixture(scope="session")
+def many_orders(kafka: Kafka, tmp_path_factory: pytest.TempPathFactory) -> Source:
+    """Enough history and backlog that a test can act while a job warms. Tests only append."""
+    lake = Lake(tmp_path_factory.mktemp("many-orders") / "lake")
+    source = Source("orders", model.COLUMNS, kafka.topic("orders", 4), lake, Encoding.APPEND)
+    model.place(source, LONG_HISTORY_ROWS, customers=20_000)
+    source.archive(files=8)
+    source.expire_archived(overlap=100)
+    model.place(source, LONG_BACKLOG_ROWS, customers=20_000)
+    return source
+
+
+@pytest.fixture
+def refusing_address() -> Iterator[str]:
+    """A port that the test holds and that refuses connections."""
+    with socket.socket() as held:
+        held.bind((LOOPBACK, 0))
+        yield f"{LOOPBACK}:{held.getsockname()[1]}"
