@@ -1,0 +1,52 @@
+//! Spreads blocking work over the cores, and stops it on request.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use crate::{Result, bail};
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[derive(Clone, Default)]
+pub struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    pub fn set(&self, cancelled: bool) {
+        self.0.store(cancelled, Relaxed);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.0.load(Relaxed) {
+            bail!(Cancelled, "the work was stopped");
+        }
+        Ok(())
+    }
+}
+
+/// Runs every task on one of `workers`, each on a thread of its own, until one fails.
+pub fn run_tasks<W: Send, T>(
+    workers: &mut [W],
+    tasks: impl Iterator<Item = T> + Send,
+    run: impl Fn(&mut W, T) -> Result<()> + Sync,
+) -> Result<()> {
+    let at_most = tasks.size_hint().1.unwrap_or(usize::MAX).min(workers.len());
+    let Some((first, others)) = workers[..at_most].split_first_mut() else { return Ok(()) };
+    let tasks = Mutex::new(Some(tasks));
+    let next = || tasks.lock().as_mut().and_then(Iterator::next);
+    let work = |worker: &mut W| {
+        while let Some(task) = next() {
+            run(worker, task).inspect_err(|_| *tasks.lock() = None)?;
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = others.iter_mut().map(|worker| scope.spawn(|| work(worker))).collect();
+        threads.into_iter().fold(work(first), |outcome, thread| {
+            outcome.and(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    })
+}

@@ -1,0 +1,168 @@
+//! Sorts records of bytes in bounded memory.
+//!
+//! Each worker fills a [`Sorter`], which turns every full buffer into a sorted run in a temporary
+//! file. [`Sorted`] gathers the runs of all workers, cuts the key space into ranges, and merges
+//! each range on its own. The files have no name, so a crash leaves nothing to clean up.
+
+mod buffer;
+mod merge;
+mod run;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use buffer::Buffer;
+pub use merge::Merge;
+use run::{Run, RunWriter};
+
+use crate::Result;
+use crate::memory::{Budget, Share};
+
+/// Merging more runs at once would cost more in read buffers than a worker's share of memory.
+const MAX_FAN_IN: usize = 256;
+/// A last run up to this size stays in memory, so small jobs and live epochs touch no file.
+const RESIDENT_RUN_BYTES: usize = 2 << 20;
+
+/// Sorted by `key`, then `order`. No key may be a prefix of another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Record<'a> {
+    pub key: &'a [u8],
+    pub order: &'a [u8],
+    pub value: &'a [u8],
+}
+
+/// Where work that outgrows its share of memory goes.
+#[derive(Clone)]
+pub struct Spill {
+    pub directory: Arc<Path>,
+    pub budget: Budget,
+}
+
+impl Spill {
+    fn file(&self) -> Result<Arc<File>> {
+        Ok(Arc::new(tempfile::tempfile_in(&self.directory)?))
+    }
+}
+
+pub struct Sorter {
+    spill: Spill,
+    share: Share,
+    buffer: Buffer,
+    /// When to look at the share again, which changes as other buffers open and close.
+    check_at_bytes: usize,
+    file: Option<Arc<File>>,
+    runs: Vec<Run>,
+}
+
+impl Sorter {
+    pub fn new(spill: &Spill) -> Self {
+        let (spill, share) = (spill.clone(), spill.budget.open_buffer());
+        Self { spill, share, buffer: Buffer::default(), check_at_bytes: 0, file: None, runs: Vec::new() }
+    }
+
+    pub fn push(&mut self, record: Record) -> Result<()> {
+        let append = |bytes| move |out: &mut Vec<u8>| out.extend_from_slice(bytes);
+        self.push_with(append(record.key), append(record.order), append(record.value))
+    }
+
+    /// Lets the caller write each part in place, which spares a copy.
+    #[inline]
+    pub fn push_with(
+        &mut self,
+        key: impl FnOnce(&mut Vec<u8>),
+        order: impl FnOnce(&mut Vec<u8>),
+        value: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<()> {
+        self.buffer.push(key, order, value);
+        if self.buffer.bytes() < self.check_at_bytes { Ok(()) } else { self.spill_if_full() }
+    }
+
+    #[cold]
+    fn spill_if_full(&mut self) -> Result<()> {
+        let limit = self.share.bytes();
+        if self.buffer.bytes() >= limit {
+            self.write_run(true)?;
+            self.buffer.shrink_to(limit);
+        }
+        self.check_at_bytes = self.buffer.bytes() + (64 << 10);
+        Ok(())
+    }
+
+    fn write_run(&mut self, to_file: bool) -> Result<()> {
+        if to_file && self.file.is_none() {
+            self.file = Some(self.spill.file()?);
+        }
+        let mut writer = RunWriter::new(self.file.clone())?;
+        self.buffer.drain_sorted(|framed| writer.push(framed))?;
+        self.runs.push(writer.finish()?);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Sorted> {
+        if self.buffer.bytes() > 0 {
+            self.write_run(self.buffer.bytes() > RESIDENT_RUN_BYTES)?;
+        }
+        Ok(Sorted { runs: self.runs })
+    }
+}
+
+/// From `start` up to but not including `end`.
+#[derive(Clone, Debug, Default)]
+pub struct KeyRange {
+    pub start: Vec<u8>,
+    pub end: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct Sorted {
+    runs: Vec<Run>,
+}
+
+impl Sorted {
+    pub fn absorb(&mut self, mut other: Self) {
+        self.runs.append(&mut other.runs);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.runs.iter().map(Run::bytes).sum()
+    }
+
+    pub fn records(&self) -> u64 {
+        self.runs.iter().map(|run| run.records).sum()
+    }
+
+    /// Merges runs into longer ones until all can be read at once.
+    pub fn limit_fan_in(&mut self, spill: &Spill) -> Result<()> {
+        while self.runs.len() > MAX_FAN_IN {
+            let count = (self.runs.len() - MAX_FAN_IN + 1).min(MAX_FAN_IN);
+            let oldest = Self { runs: self.runs.drain(..count).collect() };
+            let mut writer = RunWriter::new(Some(spill.file()?))?;
+            let mut merge = oldest.merge(&KeyRange::default())?;
+            while let Some(framed) = merge.framed() {
+                writer.push(framed)?;
+                merge.advance()?;
+            }
+            self.runs.push(writer.finish()?);
+        }
+        Ok(())
+    }
+
+    /// Up to `count` ranges of about equal size that cover every key. A key is never split.
+    pub fn ranges(&self, count: usize) -> Vec<KeyRange> {
+        let mut samples: Vec<_> = self.runs.iter().flat_map(Run::sample_keys).collect();
+        samples.sort_unstable();
+        let count = count.min(samples.len());
+        let mut cuts: Vec<_> = (1..count).map(|i| samples[i * samples.len() / count]).collect();
+        cuts.dedup();
+        let starts = std::iter::once(&[][..]).chain(cuts.iter().copied());
+        let ends = cuts.iter().map(|cut| Some(cut.to_vec())).chain([None]);
+        starts.zip(ends).map(|(start, end)| KeyRange { start: start.to_vec(), end }).collect()
+    }
+
+    pub fn merge(&self, range: &KeyRange) -> Result<Merge<'_>> {
+        Merge::new(&self.runs, range)
+    }
+}

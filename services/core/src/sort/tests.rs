@@ -1,0 +1,41 @@
+use rand::prelude::*;
+
+use super::*;
+use crate::Value;
+
+#[test]
+fn ranges_of_spilled_runs_give_every_record_in_order() {
+    for (seed, count, per_sorter) in [(1, 0, 1), (2, 50, 9), (3, 40_000, 15_000), (4, 3_000, 10)] {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut bytes = |longest| -> Vec<u8> {
+            let length = random.random_range(0..longest);
+            (0..length).map(|_| u8::from(random.random_bool(0.02))).collect()
+        };
+        let mut records: Vec<_> =
+            (0..count).map(|i| (Value::from(bytes(12)).encoded(), bytes(if i % 9 == 0 { 400 } else { 9 }))).collect();
+        let spill = Spill { directory: std::env::temp_dir().into(), budget: Budget::new(0) };
+        let mut sorted = Sorted::default();
+        for records in records.chunks(per_sorter) {
+            let mut sorter = Sorter::new(&spill);
+            for (key, order) in records {
+                sorter.push(Record { key, order, value: order }).unwrap();
+            }
+            sorted.absorb(sorter.finish().unwrap());
+        }
+        sorted.limit_fan_in(&spill).unwrap();
+        let mut merged: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
+        for range in sorted.ranges(7) {
+            let mut merge = sorted.merge(&range).unwrap();
+            if let (Some(first), Some(last)) = (merge.peek(), merged.last()) {
+                assert_ne!(first.key, last.0, "a key was split between ranges");
+            }
+            while let Some(record) = merge.peek() {
+                assert_eq!(record.order, record.value);
+                merged.push((record.key.to_vec(), record.order.to_vec()));
+                merge.advance().unwrap();
+            }
+        }
+        records.sort();
+        assert!(merged == records, "seed {seed}");
+    }
+}

@@ -1,0 +1,71 @@
+//! The time zone in which `TIMESTAMP_LTZ` values meet local dates and times.
+
+use chrono::{NaiveDateTime, Offset, TimeDelta, TimeZone};
+use chrono_tz::Tz;
+use thawline_core::time::Scanner;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Zone {
+    Fixed(TimeDelta),
+    Region(Tz),
+}
+
+impl Default for Zone {
+    fn default() -> Self {
+        Self::Fixed(TimeDelta::zero())
+    }
+}
+
+impl Zone {
+    /// A region such as `Europe/Paris`, or an offset such as `+02:00` or `GMT-08:00`.
+    pub fn parse(name: &str) -> Option<Self> {
+        let offset = name.strip_prefix("GMT").or(name.strip_prefix("UTC")).unwrap_or(name);
+        let padded = match offset.as_bytes() {
+            [] if !name.is_empty() => return Some(Self::default()),
+            [sign @ (b'+' | b'-'), hour, rest @ ..] if matches!(rest, [] | [b':', ..]) => {
+                [&[*sign, b'0', *hour], rest].concat()
+            }
+            other => other.to_vec(),
+        };
+        let mut scanner = Scanner(&padded);
+        match scanner.offset() {
+            Some(offset) if scanner.0.is_empty() => Some(Self::Fixed(offset)),
+            _ => name.parse().ok().map(Self::Region),
+        }
+    }
+
+    pub fn offset_at(&self, utc: NaiveDateTime) -> TimeDelta {
+        match self {
+            Self::Fixed(offset) => *offset,
+            Self::Region(zone) => {
+                TimeDelta::seconds(zone.offset_from_utc_datetime(&utc).fix().local_minus_utc().into())
+            }
+        }
+    }
+
+    pub fn to_local(self, utc: NaiveDateTime) -> NaiveDateTime {
+        utc + self.offset_at(utc)
+    }
+
+    /// As in Java, a time that a clock change repeats or skips takes the offset from before it.
+    pub fn to_utc(self, local: NaiveDateTime) -> NaiveDateTime {
+        let earliest = match self {
+            Self::Fixed(_) => None,
+            Self::Region(zone) => zone.from_local_datetime(&local).earliest(),
+        };
+        earliest.map_or_else(|| local - self.offset_at(local - TimeDelta::days(1)), |at| at.naive_utc())
+    }
+
+    pub fn abbreviation(&self, utc: NaiveDateTime) -> String {
+        match self {
+            Self::Fixed(offset) if offset.is_zero() => "UTC".to_owned(),
+            Self::Fixed(offset) => format!("GMT{}", format_offset(*offset, ":")),
+            Self::Region(zone) => zone.offset_from_utc_datetime(&utc).to_string(),
+        }
+    }
+}
+
+pub fn format_offset(offset: TimeDelta, separator: &str) -> String {
+    let (sign, minutes) = (if offset < TimeDelta::zero() { '-' } else { '+' }, offset.num_minutes().abs());
+    format!("{sign}{:02}{separator}{:02}", minutes / 60, minutes % 60)
+}
