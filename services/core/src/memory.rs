@@ -35,6 +35,11 @@ impl Budget {
         self.total_bytes / 8
     }
 
+    /// Each worker also holds batches and read buffers, which the last quarter of the budget covers.
+    pub fn max_workers(&self) -> usize {
+        (self.total_bytes / (64 * MIB)).max(2)
+    }
+
     /// Counts one more buffer that spills, among those that share a quarter of the budget.
     pub fn open_buffer(&self) -> Share {
         self.open_buffers.fetch_add(1, Relaxed);

@@ -10,6 +10,13 @@ pub struct Setting {
     pub location: Location,
 }
 
+/// The value may be a secret.
+impl std::fmt::Debug for Setting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Setting").field(&self.key).finish_non_exhaustive()
+    }
+}
+
 impl Setting {
     pub fn invalid(&self, problem: impl std::fmt::Display) -> Error {
         error!(InvalidSql, "option '{}' {problem}", self.key).at(self.location)
@@ -19,7 +26,12 @@ impl Setting {
         error!(Unsupported, "'{}' = '{}' is not supported", self.key, self.value).at(self.location)
     }
 
-    /// The value in lower case, which must be one of `choices`.
+    /// The warning for an option that is accepted and changes nothing.
+    pub fn no_effect(&self) -> String {
+        format!("'{}' has no effect: it only tunes Flink's runtime.", self.key)
+    }
+
+    /// Which of `choices` the value is, in any letter case.
     pub fn choice(&self, choices: &[&'static str]) -> Result<&'static str> {
         let found = choices.iter().find(|choice| choice.eq_ignore_ascii_case(self.value.trim()));
         found.copied().ok_or_else(|| self.unsupported().suggest(&self.value, choices.iter().copied()))

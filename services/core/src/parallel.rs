@@ -1,30 +1,14 @@
-//! Spreads blocking work over the cores, and stops it on request.
-
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+//! Spreads blocking work over the cores.
 
 use parking_lot::Mutex;
 
-use crate::{Result, bail};
+use crate::Result;
+
+/// Deeply nested SQL makes deeply nested calls.
+pub const STACK_BYTES: usize = 32 << 20;
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-#[derive(Clone, Default)]
-pub struct Cancel(Arc<AtomicBool>);
-
-impl Cancel {
-    pub fn set(&self, cancelled: bool) {
-        self.0.store(cancelled, Relaxed);
-    }
-
-    pub fn check(&self) -> Result<()> {
-        if self.0.load(Relaxed) {
-            bail!(Cancelled, "the work was stopped");
-        }
-        Ok(())
-    }
 }
 
 /// Runs every task on one of `workers`, each on a thread of its own, until one fails.
@@ -44,7 +28,8 @@ pub fn run_tasks<W: Send, T>(
         Ok(())
     };
     std::thread::scope(|scope| {
-        let threads: Vec<_> = others.iter_mut().map(|worker| scope.spawn(|| work(worker))).collect();
+        let spawn = |worker| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || work(worker));
+        let threads = others.iter_mut().map(spawn).collect::<Result<Vec<_>, _>>()?;
         threads.into_iter().fold(work(first), |outcome, thread| {
             outcome.and(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })

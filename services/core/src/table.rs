@@ -3,10 +3,11 @@
 //! To the engine every table is an append-only log. What a record does to the table, and where it
 //! stands in the log, are columns that a plan asks for when it needs them.
 
+use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
 use crate::options::Options;
-use crate::{Field, Kind, Location, Type};
+use crate::{Field, Kind, Location, Result, Type};
 
 /// A `CREATE TABLE`, less what the planner computes itself.
 #[derive(Clone)]
@@ -16,6 +17,8 @@ pub struct TableDefinition {
     /// The columns that records hold.
     pub columns: Vec<Field>,
     pub primary_key: Vec<usize>,
+    /// The names given to metadata, under which a lake may hold it too.
+    pub metadata_names: Vec<(Metadata, String)>,
     pub options: Options,
 }
 
@@ -143,4 +146,10 @@ pub struct Scan {
     pub columns: Vec<SourceColumn>,
     /// A row matters if it lies in every range of any one entry.
     pub wanted: Vec<Vec<ColumnRange>>,
+}
+
+/// Takes the rows that a reader yields, with the columns of its [`Scan`]. Each worker has one.
+pub trait Sink: Send {
+    /// `describe` says where a row came from, should that row make an expression fail.
+    fn accept(&mut self, batch: RecordBatch, describe: &dyn Fn(usize) -> String) -> Result<()>;
 }

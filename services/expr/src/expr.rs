@@ -8,11 +8,41 @@ use thawline_core::{Kind, Type, Value, codec};
 use crate::{coerce, registry};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "Postfix", try_from = "Postfix")]
 pub struct Expr {
     pub op: Op,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<Expr>,
     pub ty: Type,
+}
+
+/// The stored form: each part after its arguments, with their number. It is flat because JSON
+/// parsers limit nesting.
+#[derive(Serialize, Deserialize)]
+struct Postfix(Vec<(Op, usize, Type)>);
+
+impl From<Expr> for Postfix {
+    fn from(expr: Expr) -> Self {
+        let (mut parts, mut pending) = (Vec::new(), vec![expr]);
+        while let Some(Expr { op, args, ty }) = pending.pop() {
+            parts.push((op, args.len(), ty));
+            pending.extend(args);
+        }
+        parts.reverse();
+        Self(parts)
+    }
+}
+
+impl TryFrom<Postfix> for Expr {
+    type Error = &'static str;
+
+    fn try_from(Postfix(parts): Postfix) -> Result<Self, Self::Error> {
+        let mut stack = Vec::new();
+        for (op, arity, ty) in parts {
+            let args = stack.split_off(stack.len().checked_sub(arity).ok_or("an argument is missing")?);
+            stack.push(Self { op, args, ty });
+        }
+        stack.pop().ok_or("an expression is empty")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

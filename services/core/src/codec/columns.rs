@@ -11,7 +11,8 @@ pub struct ColumnEncoder<'a> {
     values: Values<'a>,
 }
 
-enum Values<'a> {
+/// A column's values, whether or not they are NULL.
+pub enum Values<'a> {
     Bool(&'a BooleanBuffer),
     Int(&'a [i64]),
     Float(&'a [f64]),
@@ -44,6 +45,11 @@ impl<'a> ColumnEncoder<'a> {
             other => unreachable!("{other} carries no SQL type"),
         };
         Self { nulls: array.nulls().filter(|nulls| nulls.null_count() > 0), values }
+    }
+
+    #[inline]
+    pub fn values(&self) -> &Values<'a> {
+        &self.values
     }
 
     #[inline]

@@ -21,7 +21,7 @@ mod tests;
 
 use std::borrow::Cow;
 
-pub use columns::{ColumnEncoder, RowEncoder};
+pub use columns::{ColumnEncoder, RowEncoder, Values};
 
 use crate::{Kind, Value};
 

@@ -80,6 +80,10 @@ impl Sorter {
         if self.buffer.bytes() < self.check_at_bytes { Ok(()) } else { self.spill_if_full() }
     }
 
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffer.bytes()
+    }
+
     #[cold]
     fn spill_if_full(&mut self) -> Result<()> {
         let limit = self.share.bytes();

@@ -1,7 +1,7 @@
 //! Arrays, maps and rows. Array positions count from 1.
 
 use std::cmp::Ordering;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array as _, ArrayRef, AsArray, Int64Array, StructArray};
@@ -136,10 +136,8 @@ fn register_arrays(registry: &mut Registry) {
         Ok(distinct(args[0].items().iter().filter(|item| other.contains(&item.encoded()))))
     });
     registry.rows("ARRAY_EXCEPT", &[Array, Array], common(), |_, args| {
-        let mut to_remove = HashMap::<_, i64>::new();
-        args[1].items().iter().for_each(|item| *to_remove.entry(item.encoded()).or_default() += 1);
-        let survives = |item: &&Value| *to_remove.entry(item.encoded()).and_modify(|left| *left -= 1).or_insert(-1) < 0;
-        Ok(args[0].items().iter().filter(survives).cloned().collect())
+        let other: HashSet<_> = args[1].items().iter().map(Value::encoded).collect();
+        Ok(distinct(args[0].items().iter().filter(|item| !other.contains(&item.encoded()))))
     });
     registry
         .rows("ARRAY_SLICE", &[Array, Integer, Integer], First, |_, args| {

@@ -49,6 +49,13 @@ pub fn register(registry: &mut Registry) {
         let elements: Vec<_> = copies.filter(|value| !args[1].bool() || seen.insert(value.encoded())).cloned().collect();
         Ok((!elements.is_empty()).then_some(Value::List(elements)).into())
     });
+    registry.rows("$COPIES", &[Map], First, |_, args| {
+        Ok(args[0].entries().flat_map(|(element, count)| std::iter::repeat_n(element.clone(), count.int().max(0) as usize)).collect())
+    });
+    registry.rows("$PERCENTILE", &[Map, Any], First, |_, args| match &args[1] {
+        Value::List(fractions) => fractions.iter().map(|fraction| percentile(&args[0], fraction)).collect(),
+        fraction => percentile(&args[0], fraction),
+    });
     registry.with_nulls("$ONLY", &[Any, Integer], First, |_, args| match args[1].int() {
         2.. => Err(error!(BadRecord, "a scalar subquery has more than one row")
             .with_hint("Aggregate the subquery, or give it a condition that one row meets.")),
@@ -57,6 +64,25 @@ pub fn register(registry: &mut Registry) {
     registry.with_nulls("$FAIL", &[Text, Any], First, |site, args| {
         bail!(BadRecord, "{}: {}", args[0].text(), cast::to_text(&args[1], site.kind(1), &site.zone))
     });
+}
+
+/// Interpolates in a multiset of (value, frequency) rows.
+fn percentile(values: &Value, fraction: &Value) -> Result<Value<'static>> {
+    let fraction = match fraction {
+        Value::Float(fraction @ 0.0..=1.0) => *fraction,
+        _ => bail!(BadRecord, "PERCENTILE takes fractions from 0 to 1"),
+    };
+    let weighted = || values.entries().map(|(row, copies)| (row.items()[0].float(), row.items()[1].int() as f64 * copies.int() as f64));
+    let at = |rank: f64| {
+        let mut seen = 0.0;
+        weighted().find_map(|(value, weight)| {
+            seen += weight;
+            (seen > rank).then_some(value)
+        })
+    };
+    let rank = (weighted().map(|(_, weight)| weight).sum::<f64>() - 1.0) * fraction;
+    let between = |(low, high): (f64, f64)| if low == high { low } else { (rank.ceil() - rank) * low + (rank - rank.floor()) * high };
+    Ok(at(rank.floor()).zip(at(rank.ceil())).map(between).into())
 }
 
 fn cast_column(site: &Site, args: &[ArrayRef]) -> Result<ArrayRef> {

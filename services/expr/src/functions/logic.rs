@@ -23,6 +23,9 @@ pub fn register(registry: &mut Registry) {
     let never_null = By(|args| comparable(args).map(|_| Kind::Boolean.not_null()));
     registry.add("IS NOT DISTINCT FROM", &[Any, Any], never_null, Body::Physical(comparison)).total();
     registry.add("IN", &[Any, Any], By(comparison_type), Body::Lazy(is_in)).variadic().total();
+    registry.rewrite("$IN_LIST", &[Any, Any], in_list).variadic();
+    registry.rewrite("BETWEEN", &[Any, Any, Any], |args| between(&args, 1, 2));
+    registry.rewrite("BETWEEN SYMMETRIC", &[Any, Any, Any], |args| call("OR", vec![between(&args, 1, 2)?, between(&args, 2, 1)?]));
 
     let all = Body::Lazy(|args, batch| connect(args, batch, false));
     registry.add("AND", &[Boolean], Strict(Kind::Boolean), all).variadic().total();
@@ -52,6 +55,22 @@ pub fn register(registry: &mut Registry) {
 fn is(mut args: Vec<Expr>, truth: bool) -> Result<Expr> {
     args.push(Expr::boolean(truth));
     call("IS NOT DISTINCT FROM", args)
+}
+
+fn between(args: &[Expr], low: usize, high: usize) -> Result<Expr> {
+    let bound = |operator, bound: usize| call(operator, vec![args[0].clone(), args[bound].clone()]);
+    call("AND", vec![bound(">=", low)?, bound("<=", high)?])
+}
+
+fn in_list(args: Vec<Expr>) -> Result<Expr> {
+    let kind = &args[0].ty.kind;
+    let is_exact = |arg: &Expr| !arg.ty.kind.is_approximate() && !kind.is_nested();
+    if args.len() > 2 && args[1..].iter().all(Expr::is_constant) && args.iter().all(is_exact) {
+        return call("IN", args);
+    }
+    let equalities = args[1..].iter().map(|listed| call("=", vec![args[0].clone(), listed.clone()]));
+    let mut equalities = equalities.collect::<Result<Vec<_>>>()?;
+    if equalities.len() == 1 { Ok(equalities.remove(0)) } else { call("OR", equalities) }
 }
 
 fn comparison_type(args: &mut [Expr]) -> Result<Type> {
@@ -91,7 +110,7 @@ fn compare_doubles(site: &Site, args: &[ArrayRef]) -> Result<ArrayRef> {
     }))
 }
 
-/// The planner passes a list of constants only; any other list becomes a chain of `OR`.
+/// Takes a list of constants.
 fn is_in(args: &[Physical], batch: &RecordBatch) -> Result<ArrayRef> {
     let one_row = thawline_core::column::batch(Vec::new(), 1)?;
     let listed = args[1..].iter().map(|arg| Ok(Value::at(&evaluate(arg, &one_row)?, 0).encoded()));

@@ -1,0 +1,98 @@
+//! Matches a declared type with a field of the table's schema, once, by name. Files are then matched
+//! by field id.
+
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type as LakeType};
+use thawline_core::{Kind, Result, Type, error};
+
+#[derive(Clone)]
+pub(crate) struct Shape {
+    pub id: i32,
+    pub name: String,
+    pub ty: Type,
+    pub is_uuid: bool,
+    /// Whether a file that lacks the field stands for something other than NULL.
+    pub has_default: bool,
+    /// A row's fields, a list's element, or a map's key and value.
+    pub children: Vec<Shape>,
+}
+
+/// A column of the lake, possibly inside structs, and the type to read it as.
+#[derive(Clone)]
+pub struct Column {
+    pub(crate) shape: Shape,
+    /// How many structs lie around the column.
+    pub(crate) depth: usize,
+    /// Whether the file's statistics order values as the declared type does.
+    pub(crate) has_usable_bounds: bool,
+}
+
+/// The field with exactly this name, or else the only one that differs from it in case.
+pub(crate) fn find<'a>(fields: &'a [NestedFieldRef], name: &str) -> Option<&'a NestedFieldRef> {
+    let mut alike = fields.iter().filter(|field| field.name.eq_ignore_ascii_case(name));
+    fields.iter().find(|field| field.name == name).or_else(|| alike.next().filter(|_| alike.next().is_none()))
+}
+
+/// The fields that a dotted path goes through. A name may itself contain dots.
+pub(crate) fn follow<'a>(fields: &'a [NestedFieldRef], path: &str) -> Option<Vec<&'a NestedFieldRef>> {
+    if let Some(field) = find(fields, path) {
+        return Some(vec![field]);
+    }
+    let (first, rest) = path.split_once('.')?;
+    let field = find(fields, first)?;
+    let LakeType::Struct(inner) = &*field.field_type else { return None };
+    Some([vec![field], follow(inner.fields(), rest)?].concat())
+}
+
+pub(crate) fn missing(fields: &[NestedFieldRef], name: &str) -> thawline_core::Error {
+    error!(HistoryMismatch, "there is no column `{name}`").suggest(name, fields.iter().map(|field| &*field.name))
+}
+
+/// Whether values convert, and if so whether they keep their order.
+fn converts(from: &PrimitiveType, to: &Kind) -> Option<bool> {
+    use PrimitiveType as Lake;
+    let (fits, keeps_order) = match from {
+        Lake::Boolean => (*to == Kind::Boolean, false),
+        Lake::Int | Lake::Long => (to.is_numeric() || to.is_text(), to.as_decimal().is_some()),
+        Lake::Decimal { .. } => (to.is_numeric(), to.as_decimal().is_some()),
+        Lake::Float | Lake::Double => (to.is_numeric(), false),
+        Lake::Date => (*to == Kind::Date || to.is_timestamp(), true),
+        Lake::Time => (matches!(to, Kind::Time(_)), true),
+        Lake::Timestamp | Lake::Timestamptz | Lake::TimestampNs | Lake::TimestamptzNs => (to.is_timestamp(), true),
+        Lake::String => (!to.is_nested(), to.is_text()),
+        Lake::Uuid => (to.is_text() || to.is_binary(), false),
+        Lake::Fixed(_) | Lake::Binary => (to.is_binary(), false),
+    };
+    fits.then_some(keeps_order)
+}
+
+impl Shape {
+    fn new(field: &NestedField, ty: &Type) -> Result<Self> {
+        let children = match (&*field.field_type, &ty.kind, ty.kind.entry()) {
+            (LakeType::Primitive(from), to, _) if converts(from, to).is_some() => Ok(Vec::new()),
+            (LakeType::Struct(lake), Kind::Row(declared), _) => declared
+                .iter()
+                .map(|declared| Self::new(find(lake.fields(), &declared.name).ok_or_else(|| missing(lake.fields(), &declared.name))?, &declared.ty))
+                .collect(),
+            (LakeType::List(list), Kind::Array(element), _) => Self::new(&list.element_field, element).map(|element| vec![element]),
+            (LakeType::Map(map), _, Some((key, value))) => [Self::new(&map.key_field, &key), Self::new(&map.value_field, &value)].into_iter().collect(),
+            (lake, declared, _) => return Err(error!(HistoryMismatch, "column `{}` is {lake} in the lake, which cannot be read as {declared}", field.name)),
+        };
+        Ok(Self::with(field, ty.clone(), children.map_err(|error| error.context(format!("in `{}`", field.name)))?))
+    }
+
+    fn with(field: &NestedField, ty: Type, children: Vec<Self>) -> Self {
+        let is_uuid = matches!(*field.field_type, LakeType::Primitive(PrimitiveType::Uuid));
+        Self { id: field.id, name: field.name.clone(), ty, is_uuid, has_default: field.initial_default.is_some(), children }
+    }
+}
+
+impl Column {
+    pub(crate) fn new(path: &[&NestedFieldRef], ty: &Type) -> Result<Self> {
+        let (field, around) = path.split_last().expect("a path has a field");
+        let wrap = |inner: Shape, outer: &&NestedFieldRef| {
+            Shape::with(outer, Kind::Row(vec![thawline_core::Field::new(&inner.name, inner.ty.clone())]).or_null(), vec![inner])
+        };
+        let keeps_order = field.field_type.as_primitive_type().and_then(|from| converts(from, &ty.kind)) == Some(true);
+        Ok(Self { shape: around.iter().rev().fold(Shape::new(field, ty)?, wrap), depth: around.len(), has_usable_bounds: keeps_order && around.is_empty() })
+    }
+}

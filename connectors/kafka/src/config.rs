@@ -1,0 +1,202 @@
+//! Turns a table's `properties.*` into librdkafka's configuration.
+//!
+//! Only listed properties pass: some of librdkafka's run programs or load libraries, and others would
+//! break exactness.
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use thawline_core::options::{Options, Setting};
+use thawline_core::{Error, Result, error};
+
+const PREFIX: &str = "properties.";
+
+const PASSED: [&str; 27] = [
+    "bootstrap.servers",
+    "check.crcs",
+    "client.dns.lookup",
+    "client.id",
+    "client.rack",
+    "connections.max.idle.ms",
+    "fetch.min.bytes",
+    "isolation.level",
+    "metadata.max.age.ms",
+    "reconnect.backoff.max.ms",
+    "reconnect.backoff.ms",
+    "retry.backoff.ms",
+    "sasl.mechanism",
+    "sasl.mechanisms",
+    "sasl.password",
+    "sasl.username",
+    "security.protocol",
+    "socket.connection.setup.timeout.ms",
+    "socket.timeout.ms",
+    "ssl.ca.location",
+    "ssl.ca.pem",
+    "ssl.certificate.location",
+    "ssl.certificate.pem",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.key.location",
+    "ssl.key.password",
+    "ssl.key.pem",
+];
+
+/// These tune a Java client's groups, buffers or writes. Thawline sets its own.
+const WITHOUT_EFFECT: [&str; 27] = [
+    "acks",
+    "allow.auto.create.topics",
+    "auto.commit.interval.ms",
+    "batch.size",
+    "buffer.memory",
+    "commit.offsets.on.checkpoint",
+    "compression.type",
+    "default.api.timeout.ms",
+    "enable.auto.commit",
+    "enable.idempotence",
+    "fetch.max.bytes",
+    "fetch.max.wait.ms",
+    "flink.partition-discovery.interval-millis",
+    "group.instance.id",
+    "heartbeat.interval.ms",
+    "linger.ms",
+    "max.partition.fetch.bytes",
+    "max.poll.interval.ms",
+    "max.poll.records",
+    "max.request.size",
+    "partition.assignment.strategy",
+    "partition.discovery.interval.ms",
+    "receive.buffer.bytes",
+    "request.timeout.ms",
+    "retries",
+    "session.timeout.ms",
+    "transaction.timeout.ms",
+];
+
+#[derive(Clone)]
+pub struct Connection {
+    pub topic: String,
+    /// A pasted `group.id`. Its offsets may be read, and are never written.
+    pub group: Option<String>,
+    /// Java's `auto.offset.reset`, for a partition in which that group has no offset.
+    pub reset: Option<&'static str>,
+    /// Credentials, which must never be shown.
+    pub secrets: Vec<String>,
+    config: ClientConfig,
+}
+
+impl Connection {
+    /// Takes the topic and the properties out of `options`.
+    pub fn new(options: &mut Options, warnings: &mut Vec<String>) -> Result<Self> {
+        if let Some(pattern) = options.take("topic-pattern") {
+            return Err(pattern.unsupported().with_hint("Declare a table for each topic, and combine them with UNION ALL."));
+        }
+        let topic = options.require("topic")?;
+        let is_legal = |name: &str| name.len() < 250 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let name = match topic.list()[..] {
+            [name] if is_legal(name) => name.to_owned(),
+            [_, _, ..] => return Err(topic.unsupported().with_hint("Declare a table for each topic, and combine them with UNION ALL.")),
+            _ => return Err(topic.invalid("is not a topic's name")),
+        };
+        let mut connection = Self { topic: name, group: None, reset: None, secrets: Vec::new(), config: ClientConfig::new() };
+        connection.config.set("client.id", "thawline").set("allow.auto.create.topics", "false").set("enable.metrics.push", "false");
+        connection.config.set("reconnect.backoff.max.ms", "2000").set_log_level(RDKafkaLogLevel::Emerg);
+        let servers = options.require("properties.bootstrap.servers")?;
+        if servers.value.trim().is_empty() {
+            return Err(servers.invalid("is empty"));
+        }
+        for setting in [vec![servers], options.take_where(|key| key.starts_with(PREFIX))].concat() {
+            connection.apply(&setting, warnings)?;
+        }
+        Ok(connection)
+    }
+
+    fn apply(&mut self, setting: &Setting, warnings: &mut Vec<String>) -> Result<()> {
+        match &setting.key[PREFIX.len()..] {
+            "group.id" => self.group = Some(setting.value.clone()),
+            "auto.offset.reset" => self.reset = Some(setting.choice(&["earliest", "latest", "none"])?),
+            "sasl.jaas.config" => {
+                self.secrets.push(setting.value.clone());
+                let (user, password) = jaas_credentials(&setting.value).ok_or_else(|| {
+                    error!(Unsupported, "only a PlainLoginModule or ScramLoginModule with a username and a password is supported in '{}'", setting.key)
+                        .at(setting.location)
+                })?;
+                self.set(setting, "sasl.username", &user)?;
+                self.set(setting, "sasl.password", &password)?;
+            }
+            "sasl.mechanism" | "sasl.mechanisms" => self.set(setting, "sasl.mechanism", setting.choice(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])?)?,
+            "bootstrap.servers" => self.set(setting, "bootstrap.servers", &setting.value.replace(';', ","))?,
+            key @ "ssl.endpoint.identification.algorithm" if setting.value.is_empty() => self.set(setting, key, "none")?,
+            key if PASSED.contains(&key) => self.set(setting, key, &setting.value)?,
+            key if WITHOUT_EFFECT.contains(&key) => warnings.push(setting.no_effect()),
+            key => return Err(not_allowed(setting, key)),
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, setting: &Setting, key: &str, value: &str) -> Result<()> {
+        if key.ends_with("password") || key == "ssl.key.pem" {
+            self.secrets.push(value.to_owned());
+        }
+        // librdkafka's own message would repeat the value.
+        ClientConfig::new().set(key, value).create_native_config().map_err(|_| setting.invalid("has a value that Kafka's client does not accept"))?;
+        self.config.set(key, value);
+        Ok(())
+    }
+
+    pub(crate) fn client(&self) -> ClientConfig {
+        let mut config = self.config.clone();
+        // The default mechanism is Kerberos, which would run kinit.
+        if config.get("sasl.mechanism").is_none() {
+            config.set("sasl.mechanism", "PLAIN");
+        }
+        config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
+        config
+    }
+
+    pub(crate) fn servers(&self) -> &str {
+        self.config.get("bootstrap.servers").unwrap_or_default()
+    }
+}
+
+fn not_allowed(setting: &Setting, key: &str) -> Error {
+    let error = error!(Unsupported, "the Kafka property '{}' is not allowed", setting.key).at(setting.location);
+    if key.contains("store.") {
+        return error.with_hint("Give PEM files instead, as 'properties.ssl.ca.location', 'properties.ssl.certificate.location' and 'properties.ssl.key.location'.");
+    }
+    let known = PASSED.into_iter().chain(WITHOUT_EFFECT).chain(["group.id", "auto.offset.reset", "sasl.jaas.config"]);
+    let known: Vec<_> = known.filter(|known| known.len().abs_diff(key.len()) < 4).map(|known| format!("{PREFIX}{known}")).collect();
+    error.suggest(&setting.key, known.iter().map(String::as_str))
+}
+
+fn jaas_credentials(config: &str) -> Option<(String, String)> {
+    let (module, mut rest) = config.trim().split_once(char::is_whitespace)?;
+    (module.ends_with("PlainLoginModule") || module.ends_with("ScramLoginModule")).then_some(())?;
+    let (mut user, mut password) = (None, None);
+    while let Some((before, after)) = rest.split_once('=') {
+        let after = after.trim_start();
+        let quote = after.chars().next().filter(|c| matches!(c, '"' | '\''));
+        let mut chars = after[usize::from(quote.is_some())..].chars();
+        let mut value = String::new();
+        while let Some(c) = chars.next().filter(|c| quote.map_or(!c.is_whitespace() && *c != ';', |quote| *c != quote)) {
+            value.push(if c == '\\' { chars.next()? } else { c });
+        }
+        match before.split_whitespace().last()? {
+            "username" => user = Some(value),
+            "password" => password = Some(value),
+            _ => return None,
+        }
+        rest = chars.as_str();
+    }
+    user.zip(password)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::jaas_credentials;
+
+    #[test]
+    fn a_jaas_entry_gives_its_username_and_password() {
+        let entry = "org.apache.kafka.common.security.plain.PlainLoginModule required\r\n username='app' password = \"a=\\\"b;\";";
+        assert_eq!(jaas_credentials(entry), Some(("app".into(), "a=\"b;".into())));
+        assert_eq!(jaas_credentials("com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true;"), None);
+    }
+}

@@ -1,0 +1,126 @@
+//! Asks about a topic. It has its own connection, because a reader's is busy with long polls.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use thawline_core::{Error, Result, error};
+
+use crate::{Connection, native};
+
+const TIMEOUT: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Topic {
+    /// Differs after the topic has been deleted and made again. Zero on brokers before 2.8.
+    pub id: u128,
+    pub partitions: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum When {
+    Earliest,
+    /// The end of what a reader may see, which an open transaction holds back.
+    Latest,
+    /// The first record at or after a time in milliseconds, or else the end.
+    From(i64),
+}
+
+/// Keeps the reason for the last failure to connect, which a timeout alone would not give.
+#[derive(Default)]
+struct LastError(Mutex<Option<String>>);
+
+impl ClientContext for LastError {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.0.lock() = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ConsumerContext for LastError {}
+
+pub struct Probe {
+    consumer: BaseConsumer<LastError>,
+    connection: Connection,
+}
+
+pub(crate) fn cannot_start(cause: KafkaError) -> Error {
+    error!(InvalidSql, "Kafka's client cannot start with these properties: {cause}").with_hint("Check the table's 'properties.*' options.")
+}
+
+impl Probe {
+    pub fn new(connection: &Connection) -> Result<Self> {
+        Self::with(connection, &connection.client())
+    }
+
+    /// One whose [`When::Latest`] lies past open transactions.
+    pub fn uncommitted(connection: &Connection) -> Result<Self> {
+        Self::with(connection, connection.client().set("isolation.level", "read_uncommitted"))
+    }
+
+    fn with(connection: &Connection, config: &ClientConfig) -> Result<Self> {
+        Ok(Self { consumer: config.create_with_context(LastError::default()).map_err(cannot_start)?, connection: connection.clone() })
+    }
+
+    fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
+        let reason = self.take_last_error().unwrap_or_else(|| cause.to_string());
+        error!(Unavailable, "Kafka at {} gave no answer about topic `{}`: {reason}", self.connection.servers(), self.connection.topic)
+    }
+
+    fn take_last_error(&self) -> Option<String> {
+        while self.consumer.poll(Duration::ZERO).is_some() {}
+        self.consumer.context().0.lock().take()
+    }
+
+    /// `None` if there is no such topic.
+    pub fn describe(&self) -> Result<Option<Topic>> {
+        match native::describe_topic(self.consumer.client(), &self.connection.topic, TIMEOUT) {
+            Ok((id, partitions)) => {
+                self.take_last_error();
+                Ok(Some(Topic { id, partitions }))
+            }
+            Err(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => Ok(None),
+            Err(code) => Err(self.unavailable(code)),
+        }
+    }
+
+    fn list(&self, partitions: usize, offset: Offset) -> TopicPartitionList {
+        let mut list = TopicPartitionList::with_capacity(partitions);
+        (0..partitions).for_each(|partition| _ = list.add_partition(&self.connection.topic, partition as i32).set_offset(offset));
+        list
+    }
+
+    fn read(&self, answer: Result<TopicPartitionList, KafkaError>) -> Result<Vec<Option<i64>>> {
+        let answer = answer.map_err(|cause| self.unavailable(cause))?;
+        let mut elements = answer.elements();
+        elements.sort_by_key(|element| element.partition());
+        let offset = |element: &rdkafka::topic_partition_list::TopicPartitionListElem| match element.error() {
+            Ok(()) => Ok(element.offset().to_raw().filter(|offset| *offset >= 0)),
+            Err(cause) => Err(self.unavailable(cause)),
+        };
+        elements.iter().map(offset).collect()
+    }
+
+    /// An offset for each partition.
+    pub fn offsets(&self, partitions: usize, when: When) -> Result<Vec<i64>> {
+        // The end is taken first, so that a record which arrives in between is not passed over.
+        let (query, ends) = match when {
+            When::Earliest => (Offset::Beginning, Vec::new()),
+            When::Latest => (Offset::End, Vec::new()),
+            When::From(time_ms) => (Offset::Offset(time_ms), self.offsets(partitions, When::Latest)?),
+        };
+        let offsets = self.read(self.consumer.offsets_for_times(self.list(partitions, query), TIMEOUT))?;
+        let known = offsets.into_iter().enumerate().map(|(partition, offset)| offset.or(ends.get(partition).copied()));
+        known.collect::<Option<_>>().ok_or_else(|| self.unavailable("a partition has no leader"))
+    }
+
+    /// What a consumer group has committed in each partition.
+    pub fn committed(&self, group: &str, partitions: usize) -> Result<Vec<Option<i64>>> {
+        let member = Self::with(&self.connection, self.connection.client().set("group.id", group))?;
+        member.read(member.consumer.committed_offsets(self.list(partitions, Offset::Invalid), TIMEOUT))
+    }
+}

@@ -1,0 +1,73 @@
+use std::collections::BTreeMap;
+
+use rand::prelude::*;
+use thawline_core::memory::Budget;
+use thawline_core::sort::Spill;
+
+use super::*;
+
+type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+/// Makes random changes to one key, and checks every read against a plain map.
+fn exercise(state: &mut KeyState, key: u8, model: &mut Model, steps: usize, random: &mut StdRng) {
+    let mut hashed = Vec::new();
+    layout::write_hashed(&mut hashed, |out| out.push(key));
+    state.begin(&hashed);
+    for step in 0..steps {
+        let [sub, other] = [(); 2].map(|()| random.random_range(0..4000_u16).to_be_bytes().to_vec());
+        assert_eq!(state.get(&other).unwrap(), model.get(&other).map(Vec::as_slice));
+        let value = random.random_bool(0.7).then(|| vec![step as u8; random.random_range(0..300)]);
+        state.set(&sub, value.as_deref()).unwrap();
+        model.remove(&sub);
+        model.extend(value.map(|value| (sub.clone(), value)));
+        if step % 50 == 0 && sub < other {
+            let (reverse, mut page) = (random.random(), Page::default());
+            state.read_range([&sub, &other], reverse, 20, &mut page).unwrap();
+            let mut expected: Vec<_> = model.range(sub..other).map(|(sub, value)| (&sub[..], &value[..])).collect();
+            if reverse {
+                expected.reverse();
+            }
+            assert!(page.iter().eq(expected.into_iter().take(20)));
+        }
+    }
+    let (mut scan, mut all) = (Scan::default(), Model::new());
+    scan.under(&[]);
+    while state.next_page(&mut scan, 7).unwrap() {
+        all.extend(scan.page.iter().map(|(sub, value)| (sub.to_vec(), value.to_vec())));
+    }
+    assert!(all == *model);
+    state.end().unwrap();
+}
+
+#[test]
+fn a_key_reads_like_a_map_through_spills_bulk_load_and_epochs() {
+    let directory = tempfile::tempdir().unwrap();
+    let spill = Spill { directory: directory.path().into(), budget: Budget::new(1 << 20) };
+    let store = Storage::new(Budget::new(64 << 20)).open(&directory.path().join("store")).unwrap();
+    let (mut random, mut model) = (StdRng::seed_from_u64(7), Model::new());
+
+    let load = BulkLoad::new(store, directory.path());
+    let mut state = KeyState::new(Destination::Bulk(&load), &spill, 0, true);
+    exercise(&mut state, 1, &mut model, 12_000, &mut random);
+    state.wake_at(5).unwrap();
+    let mut usage = state.finish().unwrap();
+    let store = load.finish().unwrap();
+
+    for round in 0..4 {
+        let epoch = Epoch::new(&store, usize::MAX);
+        let mut woken = 0;
+        let count = |_: &[u8]| {
+            woken += 1;
+            Ok(())
+        };
+        epoch.fire_timers(0, 0..round * 3, 10, count).unwrap();
+        assert_eq!(woken, i32::from(round == 2));
+        let mut state = KeyState::new(Destination::Epoch(&epoch), &spill, 0, true);
+        exercise(&mut state, 1, &mut model, 1_000, &mut random);
+        let change = state.finish().unwrap();
+        usage = Usage { rows: usage.rows + change.rows, bytes: usage.bytes + change.bytes };
+        epoch.commit().unwrap();
+    }
+    let bytes = model.iter().map(|(sub, value)| 7 + sub.len() + value.len()).sum::<usize>();
+    assert_eq!(usage, Usage { rows: model.len() as i64, bytes: bytes as i64 });
+}
