@@ -1,10 +1,12 @@
 """A small HTTP client that hides nothing: no retries, no redirects, no proxies."""
 
 import json
+import ssl
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from email.message import Message
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -17,7 +19,11 @@ Json = dict[str, Any]
 class Response:
     status: int
     headers: Message
-    text: str
+    body: bytes
+
+    @property
+    def text(self) -> str:
+        return self.body.decode()
 
     def json(self, status: int = 200) -> Json:
         """The body of an answer that must have this status."""
@@ -38,6 +44,38 @@ class Response:
 class Client:
     url: str
     authorization: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    ca: Path | None = None
+
+    def with_key(self, key: str) -> "Client":
+        return replace(self, authorization=f"Bearer {key}")
+
+    def with_headers(self, **headers: str) -> "Client":
+        return replace(self, headers=self.headers | headers)
+
+    def connect(self) -> HTTPConnection:
+        url = urlsplit(self.url)
+        if url.scheme == "http":
+            return HTTPConnection(url.netloc, timeout=TIMEOUT_SECONDS)
+        trust = ssl.create_default_context(cafile=self.ca)
+        return HTTPSConnection(url.netloc, timeout=TIMEOUT_SECONDS, context=trust)
+
+    def send(
+        self,
+        http: HTTPConnection,
+        method: str,
+        path: str,
+        body: str | bytes | None = None,
+        content_type: str = "application/sql",
+    ) -> HTTPResponse:
+        """The answer with its body still unread."""
+        headers = dict(self.headers)
+        if self.authorization:
+            headers["Authorization"] = self.authorization
+        if body is not None:
+            headers["Content-Type"] = content_type
+        http.request(method, path, body.encode() if isinstance(body, str) else body, headers)
+        return http.getresponse()
 
     def request(
         self,
@@ -46,13 +84,9 @@ class Client:
         body: str | bytes | None = None,
         content_type: str = "application/sql",
     ) -> Response:
-        headers = {"Authorization": self.authorization} if self.authorization else {}
-        if body is not None:
-            headers["Content-Type"] = content_type
-        with closing(HTTPConnection(urlsplit(self.url).netloc, timeout=TIMEOUT_SECONDS)) as http:
-            http.request(method, path, body.encode() if isinstance(body, str) else body, headers)
-            answer = http.getresponse()
-            return Response(answer.status, answer.headers, answer.read().decode())
+        with closing(self.connect()) as http:
+            answer = self.send(http, method, path, body, content_type)
+            return Response(answer.status, answer.headers, answer.read())
 
     def get(self, path: str, /, **query: Any) -> Response:
         """A list in `query` repeats its parameter, and None leaves it out."""
@@ -64,3 +98,21 @@ class Client:
 
     def explain(self, script: str) -> Response:
         return self.request("POST", "/v1/explain", script)
+
+    def query(self, sql: str, /, *params: Any, **options: Any) -> Response:
+        """None leaves an option out."""
+        body = {"sql": sql, "params": params} | {k: v for k, v in options.items() if v is not None}
+        return self.request("POST", "/v1/query", json.dumps(body), "application/json")
+
+    def select(self, sql: str, /, *params: Any, **options: Any) -> list[tuple[Any, ...]]:
+        """Every page of a query, as tuples in the order answered."""
+        rows: list[tuple[Any, ...]] = []
+        cursor = None
+        while True:
+            page = self.query(sql, *params, cursor=cursor, **options).json()
+            rows += (tuple(row.values()) for row in page["rows"])
+            assert page["truncated"] == (page["next_cursor"] is not None), page
+            if page["next_cursor"] is None:
+                return rows
+            assert page["next_cursor"] != cursor, "the cursor does not advance"
+            cursor = page["next_cursor"]

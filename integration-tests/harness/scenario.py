@@ -1,5 +1,7 @@
 """What one test works with: the shared broker, and a lake and a server of its own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from harness.job import Job, submit
@@ -35,3 +37,11 @@ class Scenario:
         job = self.submit(statements, *sources, name=name)
         job.wait_for_state("live")
         return job
+
+
+@contextmanager
+def shared_scenario(kafka: Kafka, server: Server) -> Iterator[Scenario]:
+    """Run `server` for the tests of a whole module."""
+    with server:
+        yield Scenario(kafka, Lake(server.data_dir.with_name("lake")), server)
+    assert "panicked at" not in server.log(), server.log_tail()

@@ -50,6 +50,11 @@ class Server:
         assert self._process, "the server has not been started"
         return self._process
 
+    def limit(self, **limits: str | int) -> None:
+        """Set keys of the `[limits]` table for the next start."""
+        for name, value in limits.items():
+            self.environment[f"THAWLINE_LIMITS__{name.upper()}"] = str(value)
+
     def log(self) -> str:
         """Everything that every start has written to stderr."""
         return self._log_path.read_text(errors="replace")
@@ -79,7 +84,7 @@ class Server:
     def start(self) -> None:
         self.spawn()
         line = self.first_line()
-        if not (match := re.fullmatch(r"listening on (http://\S+)\n", line)):
+        if not (match := re.fullmatch(r"listening on (https?://\S+)\n", line)):
             self.kill()
             raise RuntimeError(f"the server did not start; stdout: {line!r}\n{self.log_tail()}")
         self.url = match[1]
