@@ -34,10 +34,29 @@ export function layOut(operators) {
   }
 
   const lastColumn = Math.max(...slots.map((slot) => slot.column));
-  for (let column = 0; column <= lastColumn; column++) {
-    assignRows(slots.filter((slot) => slot.column === column));
-  }
+  const columns = Array.from({ length: lastColumn + 1 }, (_, column) =>
+    slots.filter((slot) => slot.column === column),
+  );
+  // Branches of one operator can leave it in either order, and one order often crosses less.
+  const mirrored = columns.map((column, index) => (index > 0 ? column.toReversed() : column));
+  arrange(arrange(mirrored) < arrange(columns) ? mirrored : columns);
   return slots;
+}
+
+/**
+ * Assigns every row, and gives the number of edges that cross.
+ * @param {Slot[][]} columns
+ */
+function arrange(columns) {
+  let crossings = 0;
+  for (const column of columns) {
+    assignRows(column);
+    const edges = column.flatMap(({ inputs, row }) =>
+      inputs.map((from) => ({ from: from.row, to: row })),
+    );
+    for (const a of edges) crossings += edges.filter((b) => a.from < b.from && a.to > b.to).length;
+  }
+  return crossings;
 }
 
 /**

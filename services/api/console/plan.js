@@ -126,7 +126,7 @@ function growth({ unbounded }) {
  */
 function details(operator, state) {
   const hotKeys = (state?.hot_keys ?? []).map(({ key, changes }) =>
-    html("span", { class: "chip" }, html("code", {}, key), ` ${counted(changes, "change")}`),
+    html("span", { class: "chip" }, html("code", {}, key), ` ≥ ${counted(changes, "change")}`),
   );
   return html(
     "div",
