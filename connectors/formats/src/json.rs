@@ -47,10 +47,20 @@ enum Inner {
 
 impl Object {
     /// Each field has the index of its builder, if it is read.
-    pub fn new<'a>(fields: impl Iterator<Item = (&'a str, &'a Type, Option<usize>)>, options: JsonOptions) -> Self {
-        let member = |(name, ty, builder): (&str, _, Option<_>)| Member { name: name.to_owned(), target: builder.map(|builder| (builder, Slot::new(ty, options))) };
+    pub fn new<'a>(
+        fields: impl Iterator<Item = (&'a str, &'a Type, Option<usize>)>,
+        options: JsonOptions,
+    ) -> Self {
+        let member = |(name, ty, builder): (&str, _, Option<_>)| Member {
+            name: name.to_owned(),
+            target: builder.map(|builder| (builder, Slot::new(ty, options))),
+        };
         let members: Vec<_> = fields.map(member).collect();
-        let by_name = members.iter().enumerate().map(|(index, member)| (member.name.clone(), index)).collect();
+        let by_name = members
+            .iter()
+            .enumerate()
+            .map(|(index, member)| (member.name.clone(), index))
+            .collect();
         Self { is_exact: vec![false; members.len()], members, by_name, options }
     }
 
@@ -59,18 +69,29 @@ impl Object {
     fn find(&mut self, name: &str, expected: usize) -> Option<usize> {
         let exact = match self.members.get(expected) {
             Some(member) if member.name == name => Some(expected),
-            _ if self.members.len() <= 8 => self.members.iter().position(|member| member.name == name),
+            _ if self.members.len() <= 8 => {
+                self.members.iter().position(|member| member.name == name)
+            }
             _ => self.by_name.get(name).copied(),
         };
         if let Some(index) = exact {
             self.is_exact[index] = true;
             return exact;
         }
-        self.members.iter().position(|member| member.name.eq_ignore_ascii_case(name)).filter(|index| !self.is_exact[*index])
+        self.members
+            .iter()
+            .position(|member| member.name.eq_ignore_ascii_case(name))
+            .filter(|index| !self.is_exact[*index])
     }
 
     /// Adds row number `row` to its builders. `is_partial` lets any field be missing.
-    pub fn read(&mut self, parser: &mut Jiter, builders: &mut [Builder], row: usize, is_partial: bool) -> Result<()> {
+    pub fn read(
+        &mut self,
+        parser: &mut Jiter,
+        builders: &mut [Builder],
+        row: usize,
+        is_partial: bool,
+    ) -> Result<()> {
         if parser.peek().map_err(malformed)? != Peek::Object {
             parser.next_skip().map_err(malformed)?;
             bail!(BadRecord, "the JSON is not an object");
@@ -84,12 +105,19 @@ impl Object {
                     if builder.rows() > row {
                         builder.truncate(row);
                     }
-                    let outcome = if self.options.ignores_errors { slot.read_or_null(parser, builder) } else { slot.read(parser, builder) };
+                    let outcome = if self.options.ignores_errors {
+                        slot.read_or_null(parser, builder)
+                    } else {
+                        slot.read(parser, builder)
+                    };
                     outcome.map_err(|error| error.context(format!("field `{name}`")))?;
                 }
                 _ => parser.next_skip().map_err(malformed)?,
             }
-            next = parser.next_key().map_err(malformed)?.map(|name| self.find(name, index.map_or(0, |index| index + 1)));
+            next = parser
+                .next_key()
+                .map_err(malformed)?
+                .map(|name| self.find(name, index.map_or(0, |index| index + 1)));
         }
         self.complete(builders, row, is_partial)
     }
@@ -117,10 +145,16 @@ impl Slot {
     fn new(ty: &Type, options: JsonOptions) -> Self {
         let inner = match (&ty.kind, ty.kind.entry()) {
             (Kind::Array(element), _) => Inner::Array(Self::new(element, options).into()),
-            (Kind::Row(fields), _) => {
-                Inner::Row(Object::new(fields.iter().enumerate().map(|(index, Field { name, ty })| (&**name, ty, Some(index))), options))
+            (Kind::Row(fields), _) => Inner::Row(Object::new(
+                fields
+                    .iter()
+                    .enumerate()
+                    .map(|(index, Field { name, ty })| (&**name, ty, Some(index))),
+                options,
+            )),
+            (_, Some((key, value))) => {
+                Inner::Map(key.kind, Self::new(&value, options).into(), Builder::new(&value.kind))
             }
-            (_, Some((key, value))) => Inner::Map(key.kind, Self::new(&value, options).into(), Builder::new(&value.kind)),
             _ => Inner::Scalar,
         };
         Self { ty: ty.clone(), inner }
@@ -140,11 +174,21 @@ impl Slot {
         // Rounding money silently would change totals; cutting a time to its declared digits is asked for.
         let excess = if kind.is_temporal() { Excess::Drop } else { Excess::Refuse };
         match (&mut self.inner, next) {
-            (_, Peek::Null) => parser.known_null().map(|()| builder.push_null()).map_err(malformed)?,
-            (Inner::Scalar, Peek::String) => builder.push(&parse::scalar(parser.known_str().map_err(malformed)?, kind, excess)?),
-            (Inner::Scalar, Peek::True | Peek::False) if *kind == Kind::Boolean => builder.push(&parser.known_bool(next).map_err(malformed)?.into()),
-            (Inner::Scalar, _) if next.is_num() && kind.is_numeric() => builder.push(&number(parser, next, kind)?),
-            (Inner::Scalar, _) if kind.is_text() => builder.push(&Value::Text(String::from_utf8_lossy(raw(parser)?))),
+            (_, Peek::Null) => {
+                parser.known_null().map(|()| builder.push_null()).map_err(malformed)?
+            }
+            (Inner::Scalar, Peek::String) => {
+                builder.push(&parse::scalar(parser.known_str().map_err(malformed)?, kind, excess)?)
+            }
+            (Inner::Scalar, Peek::True | Peek::False) if *kind == Kind::Boolean => {
+                builder.push(&parser.known_bool(next).map_err(malformed)?.into())
+            }
+            (Inner::Scalar, _) if next.is_num() && kind.is_numeric() => {
+                builder.push(&number(parser, next, kind)?)
+            }
+            (Inner::Scalar, _) if kind.is_text() => {
+                builder.push(&Value::Text(String::from_utf8_lossy(raw(parser)?)))
+            }
             (Inner::Array(element), Peek::Array) => {
                 let mut next = parser.known_array().map_err(malformed)?;
                 while let Some(peek) = next {
@@ -163,15 +207,23 @@ impl Slot {
             }
             (Inner::Map(key, value, waiting), Peek::Object) => {
                 waiting.truncate(0);
-                let read_key = |name: Option<&str>| name.map(|name| parse::scalar(name, key, Excess::Refuse).map(Value::into_owned)).transpose();
-                let (mut keys, mut next) = (Vec::new(), read_key(parser.known_object().map_err(malformed)?)?);
+                let read_key = |name: Option<&str>| {
+                    name.map(|name| parse::scalar(name, key, Excess::Refuse).map(Value::into_owned))
+                        .transpose()
+                };
+                let (mut keys, mut next) =
+                    (Vec::new(), read_key(parser.known_object().map_err(malformed)?)?);
                 while let Some(key) = next {
                     keys.push(key);
                     value.read(parser, waiting)?;
                     next = read_key(parser.next_key().map_err(malformed)?)?;
                 }
                 let values = waiting.finish()?;
-                builder.push(&Value::map(keys.into_iter().enumerate().map(|(index, key)| (key, Value::at(&values, index)))));
+                builder.push(&Value::map(
+                    keys.into_iter()
+                        .enumerate()
+                        .map(|(index, key)| (key, Value::at(&values, index))),
+                ));
             }
             _ if next.is_num() && kind.is_temporal() => {
                 return Err(parse::mismatch(&String::from_utf8_lossy(raw(parser)?), kind)
@@ -188,7 +240,9 @@ fn number(parser: &mut Jiter, next: Peek, kind: &Kind) -> Result<Value<'static>>
     let start = parser.current_index();
     if kind.is_integer() {
         match parser.known_number(next) {
-            Ok(NumberAny::Int(NumberInt::Int(value))) if kind.integer_range().contains(&value) => return Ok(value.into()),
+            Ok(NumberAny::Int(NumberInt::Int(value))) if kind.integer_range().contains(&value) => {
+                return Ok(value.into());
+            }
             Err(cause) if parser.current_index() == start => {
                 // Too many digits for the fast way; the text below says what is wrong.
                 parser.known_number_bytes(next).map_err(|_| malformed(cause))?;
@@ -199,7 +253,8 @@ fn number(parser: &mut Jiter, next: Peek, kind: &Kind) -> Result<Value<'static>>
         parser.known_number_bytes(next).map_err(malformed)?;
     }
     let digits = parser.slice_to_current(start);
-    parse::number(digits, kind, Excess::Refuse).ok_or_else(|| parse::mismatch(&String::from_utf8_lossy(digits), kind))
+    parse::number(digits, kind, Excess::Refuse)
+        .ok_or_else(|| parse::mismatch(&String::from_utf8_lossy(digits), kind))
 }
 
 /// Passes over the next value, and gives its text.

@@ -7,21 +7,44 @@ use super::*;
 /// Decodes `{"v": value}` into a column of `kind`, and shows it or the error.
 fn decode(kind: Kind, record: &str) -> String {
     let columns = vec![Field::new("v", kind.clone().or_null())];
-    let format = Format { columns, primary_key: Vec::new(), mode: ChangeMode::Append, value: Default::default(), key: None, key_fields: Vec::new() };
+    let format = Format {
+        columns,
+        primary_key: Vec::new(),
+        mode: ChangeMode::Append,
+        value: Default::default(),
+        key: None,
+        key_fields: Vec::new(),
+    };
     let mut decoder = Decoder::new(&format, &[0]);
     match decoder.decode(None, Some(record.as_bytes())) {
-        Ok(_) => serde_json::to_string(&Shown(&Value::at(&decoder.finish().unwrap()[0], 0), &kind)).unwrap(),
+        Ok(_) => serde_json::to_string(&Shown(&Value::at(&decoder.finish().unwrap()[0], 0), &kind))
+            .unwrap(),
         Err(error) => error.message.clone(),
     }
 }
 
 #[test]
 fn records_as_people_write_them_give_the_clean_value() {
-    for record in ["{\"v\":7}", "\u{FEFF}{\r\n  \"v\" : 7\r\n}\r\n", "{\"V\":7}", "{\"v\":7,\"V\":8}", "{\"v\":1,\"v\":\" 7\"}", "{\"x\":[{}],\"v\":7.0}"] {
+    for record in [
+        "{\"v\":7}",
+        "\u{FEFF}{\r\n  \"v\" : 7\r\n}\r\n",
+        "{\"V\":7}",
+        "{\"v\":7,\"V\":8}",
+        "{\"v\":1,\"v\":\" 7\"}",
+        "{\"x\":[{}],\"v\":7.0}",
+    ] {
         assert_eq!(decode(Kind::Int, record), "7", "{record}");
     }
-    for time in ["2025-03-01 10:00:00.5", "2025-03-01T10:00:00.500123Z", "2025-03-01T12:00:00.5+02:00", "2025-3-1 05:00:00.50 -0500"] {
-        assert_eq!(decode(Kind::Timestamp(3), &format!("{{\"v\":\"{time}\"}}")), "\"2025-03-01T10:00:00.500\"");
+    for time in [
+        "2025-03-01 10:00:00.5",
+        "2025-03-01T10:00:00.500123Z",
+        "2025-03-01T12:00:00.5+02:00",
+        "2025-3-1 05:00:00.50 -0500",
+    ] {
+        assert_eq!(
+            decode(Kind::Timestamp(3), &format!("{{\"v\":\"{time}\"}}")),
+            "\"2025-03-01T10:00:00.500\""
+        );
     }
 }
 
@@ -39,7 +62,11 @@ fn a_value_that_would_change_is_refused_by_name() {
     ];
     for (kind, value) in cases {
         let message = decode(kind.clone(), &format!("{{\"v\":{value}}}"));
-        assert!(message.starts_with("field `v`") && message.ends_with(&format!("is not a valid {kind}")), "{message}");
+        assert!(
+            message.starts_with("field `v`")
+                && message.ends_with(&format!("is not a valid {kind}")),
+            "{message}"
+        );
     }
     assert_eq!(decode(Kind::BigInt, "{\"v\":-9223372036854775808}"), "-9223372036854775808");
 }

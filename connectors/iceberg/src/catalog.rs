@@ -27,16 +27,40 @@ impl Catalog {
         options.require("catalog-type")?.choice(&["sql", "jdbc"])?;
         let uri = options.require("uri")?;
         // SQLAlchemy puts the path after three slashes, and JDBC straight after the colon.
-        let path = ["sqlite:///", "sqlite+pysqlite:///", "jdbc:sqlite:file:", "jdbc:sqlite:"].iter().find_map(|scheme| uri.value.strip_prefix(scheme));
+        let path = ["sqlite:///", "sqlite+pysqlite:///", "jdbc:sqlite:file:", "jdbc:sqlite:"]
+            .iter()
+            .find_map(|scheme| uri.value.strip_prefix(scheme));
         let path = path.ok_or_else(|| {
-            error!(Unsupported, "only SQLite catalogs are supported").at(uri.location).with_hint("Write 'uri' = 'sqlite:////absolute/path/catalog.db'.")
+            error!(Unsupported, "only SQLite catalogs are supported")
+                .at(uri.location)
+                .with_hint("Write 'uri' = 'sqlite:////absolute/path/catalog.db'.")
         })?;
         let warehouse = options.take("warehouse");
-        if let Some(remote) = warehouse.as_ref().filter(|warehouse| crate::file::local_path(&warehouse.value).is_none()) {
-            return Err(remote.unsupported().with_hint("Only a warehouse on the local file system can be read."));
+        if let Some(remote) = warehouse
+            .as_ref()
+            .filter(|warehouse| crate::file::local_path(&warehouse.value).is_none())
+        {
+            return Err(error!(
+                Unsupported,
+                "only a warehouse on the local file system is supported"
+            )
+            .at(remote.location));
         }
-        let stored_name = options.take("catalog-name").map_or(definition.name.clone(), |name| name.value);
-        let is_tuning = |key: &str| ["cache", "property-version", "default-database", "clients", "pool", "init_catalog_tables", "echo"].iter().any(|start| key.starts_with(start));
+        let stored_name =
+            options.take("catalog-name").map_or(definition.name.clone(), |name| name.value);
+        let is_tuning = |key: &str| {
+            [
+                "cache",
+                "property-version",
+                "default-database",
+                "clients",
+                "pool",
+                "init_catalog_tables",
+                "echo",
+            ]
+            .iter()
+            .any(|start| key.starts_with(start))
+        };
         warnings.extend(options.take_where(is_tuning).iter().map(Setting::no_effect));
         options.finish()?;
         let warehouse = warehouse.map_or("file:///".to_owned(), |warehouse| warehouse.value);
@@ -60,14 +84,18 @@ impl std::fmt::Display for TableName {
 impl TableName {
     /// Reads `catalog.namespace.table`.
     pub fn new(setting: &Setting, catalogs: &[Catalog]) -> Result<Self> {
-        let mut parts: Vec<_> = setting.value.split('.').map(|part| part.trim().trim_matches('`').to_owned()).collect();
+        let mut parts: Vec<_> =
+            setting.value.split('.').map(|part| part.trim().trim_matches('`').to_owned()).collect();
         if parts.len() < 3 || parts.iter().any(String::is_empty) {
             return Err(setting.invalid("must be catalog.namespace.table"));
         }
         let name = parts.remove(0);
         let catalog = catalogs.iter().find(|catalog| catalog.name == name).ok_or_else(|| {
-            let error = setting.invalid(format!("names the catalog `{name}`, which the script does not create"));
-            error.with_hint("Add CREATE CATALOG.").suggest(&name, catalogs.iter().map(|catalog| &*catalog.name))
+            let error = setting
+                .invalid(format!("names the catalog `{name}`, which the script does not create"));
+            error
+                .with_hint("Add CREATE CATALOG.")
+                .suggest(&name, catalogs.iter().map(|catalog| &*catalog.name))
         })?;
         Ok(Self { catalog: catalog.clone(), parts })
     }
@@ -79,11 +107,20 @@ impl TableName {
                 .with_hint("An absolute path takes four slashes: 'sqlite:////data/catalog.db'."));
         }
         // Read-only, so that naming some other database here cannot add tables to it.
-        let uri = format!("sqlite://{}?mode=ro", path.replace('%', "%25").replace('?', "%3F").replace('#', "%23"));
-        let properties = HashMap::from([("uri", uri), ("warehouse", warehouse.clone())].map(|(key, value)| (key.to_owned(), value)));
-        let builder = SqlCatalogBuilder::default().with_storage_factory(Arc::new(LocalFsStorageFactory));
-        let catalog = builder.load(stored_name, properties).await.map_err(|cause| self.unreadable(&cause))?;
-        let identifier = TableIdent::from_strs(&self.parts).map_err(|cause| self.unreadable(&cause))?;
+        let uri = format!(
+            "sqlite://{}?mode=ro",
+            path.replace('%', "%25").replace('?', "%3F").replace('#', "%23")
+        );
+        let properties = HashMap::from(
+            [("uri", uri), ("warehouse", warehouse.clone())]
+                .map(|(key, value)| (key.to_owned(), value)),
+        );
+        let builder =
+            SqlCatalogBuilder::default().with_storage_factory(Arc::new(LocalFsStorageFactory));
+        let catalog =
+            builder.load(stored_name, properties).await.map_err(|cause| self.unreadable(&cause))?;
+        let identifier =
+            TableIdent::from_strs(&self.parts).map_err(|cause| self.unreadable(&cause))?;
         catalog.load_table(&identifier).await.map_err(|cause| match cause.kind() {
             ErrorKind::TableNotFound | ErrorKind::NamespaceNotFound => error!(NotFound, "there is no Iceberg table {self}")
                 .with_hint(format!("Check its name. The database must list it under the catalog `{stored_name}`; 'catalog-name' chooses another.")),
@@ -93,7 +130,8 @@ impl TableName {
 
     pub(crate) fn unreadable(&self, cause: &iceberg::Error) -> thawline_core::Error {
         let is_busy = cause.to_string().contains("database is locked");
-        let error = error!(Storage, "cannot read the Iceberg table {self}: {cause}").with_hint("Check the catalog and the table's files, then resume the job.");
+        let error = error!(Storage, "cannot read the Iceberg table {self}: {cause}")
+            .with_hint("Check the catalog and the table's files, then resume the job.");
         if is_busy { error.with_code(thawline_core::Code::Unavailable) } else { error }
     }
 }

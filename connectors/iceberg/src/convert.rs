@@ -24,7 +24,10 @@ pub struct Matcher {
 
 impl Matcher {
     pub fn position(&self, shape: &Shape, fields: &Fields) -> Option<usize> {
-        let is_it = |field: &Arc<Field>| match (field.metadata().get(PARQUET_FIELD_ID_META_KEY), self.mapped_names.get(&shape.id)) {
+        let is_it = |field: &Arc<Field>| match (
+            field.metadata().get(PARQUET_FIELD_ID_META_KEY),
+            self.mapped_names.get(&shape.id),
+        ) {
             (Some(id), _) => id.parse() == Ok(shape.id),
             (None, Some(names)) => names.contains(field.name()),
             (None, None) => *field.name() == shape.name,
@@ -35,13 +38,22 @@ impl Matcher {
     /// One field of a struct, or NULL if the file is older than the field.
     pub fn field(&self, shape: &Shape, parent: &StructArray) -> Result<ArrayRef> {
         let array = match self.position(shape, parent.fields()) {
-            Some(index) => self.convert(shape, parent.column(index)).map_err(|error| error.context(format!("column `{}`", shape.name)))?,
+            Some(index) => self
+                .convert(shape, parent.column(index))
+                .map_err(|error| error.context(format!("column `{}`", shape.name)))?,
             None if shape.has_default || self.partition_sources.contains(&shape.id) => {
-                bail!(Unsupported, "a data file leaves `{}` to a default or to its partition, which is not supported", shape.name)
+                bail!(
+                    Unsupported,
+                    "a data file leaves `{}` to a default or to its partition, which is not supported",
+                    shape.name
+                )
             }
             None => new_null_array(&shape.ty.kind.arrow(), parent.len()),
         };
-        if !shape.ty.nullable && array.null_count() > 0 && (0..array.len()).any(|row| array.is_null(row) && parent.is_valid(row)) {
+        if !shape.ty.nullable
+            && array.null_count() > 0
+            && (0..array.len()).any(|row| array.is_null(row) && parent.is_valid(row))
+        {
             bail!(BadRecord, "column `{}` is null, but declared NOT NULL", shape.name);
         }
         Ok(array)
@@ -51,21 +63,45 @@ impl Matcher {
         let kind = &shape.ty.kind;
         Ok(match (array.data_type(), &shape.children[..]) {
             (DataType::Struct(_), children) if matches!(kind, Kind::Row(_)) => {
-                let columns = children.iter().map(|child| self.field(child, array.as_struct())).collect::<Result<Vec<_>>>()?;
-                Arc::new(StructArray::try_new_with_length(column::fields_of(&columns), columns, array.nulls().cloned(), array.len())?)
+                let columns = children
+                    .iter()
+                    .map(|child| self.field(child, array.as_struct()))
+                    .collect::<Result<Vec<_>>>()?;
+                Arc::new(StructArray::try_new_with_length(
+                    column::fields_of(&columns),
+                    columns,
+                    array.nulls().cloned(),
+                    array.len(),
+                )?)
             }
             (DataType::List(_), [element]) => {
                 let list = array.as_list::<i32>();
                 let items = self.convert(element, list.values())?;
-                Arc::new(ListArray::try_new(carrier(items.data_type().clone()), list.offsets().clone(), items, list.nulls().cloned())?)
+                Arc::new(ListArray::try_new(
+                    carrier(items.data_type().clone()),
+                    list.offsets().clone(),
+                    items,
+                    list.nulls().cloned(),
+                )?)
             }
             (DataType::Map(..), [key, value]) => {
                 let map = array.as_map();
-                let (keys, values, offsets) = (self.convert(key, map.keys())?, self.convert(value, map.values())?, map.value_offsets());
-                let entries = |row: usize| (offsets[row]..offsets[row + 1]).map(|at| (Value::at(&keys, at as usize), Value::at(&values, at as usize)));
-                column::build(kind, map.len(), |row| Ok(map.is_valid(row).then(|| Value::map(entries(row))).into()))?
+                let (keys, values, offsets) = (
+                    self.convert(key, map.keys())?,
+                    self.convert(value, map.values())?,
+                    map.value_offsets(),
+                );
+                let entries = |row: usize| {
+                    (offsets[row]..offsets[row + 1])
+                        .map(|at| (Value::at(&keys, at as usize), Value::at(&values, at as usize)))
+                };
+                column::build(kind, map.len(), |row| {
+                    Ok(map.is_valid(row).then(|| Value::map(entries(row))).into())
+                })?
             }
-            (other, _) if kind.is_nested() || other.is_nested() => bail!(HistoryMismatch, "a data file holds {other}, which cannot be read as {kind}"),
+            (other, _) if kind.is_nested() || other.is_nested() => {
+                bail!(HistoryMismatch, "a data file holds {other}, which cannot be read as {kind}")
+            }
             _ => scalars(array, kind, shape.is_uuid)?,
         })
     }
@@ -79,23 +115,36 @@ fn scalars(array: &ArrayRef, kind: &Kind, is_uuid: bool) -> Result<ArrayRef> {
         TimeUnit::Nanosecond => 1,
     };
     let times = |from_nanos: i64| -> Result<ArrayRef> {
-        let values: Int64Array = cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().try_unary(|value| time::convert(value, from_nanos, kind))?;
+        let values: Int64Array = cast(array, &DataType::Int64)?
+            .as_primitive::<Int64Type>()
+            .try_unary(|value| time::convert(value, from_nanos, kind))?;
         Ok(Arc::new(values))
     };
     match array.data_type() {
         DataType::Null => Ok(new_null_array(&kind.arrow(), array.len())),
         DataType::Date32 => times(time::unit_nanos(&Kind::Date)),
-        DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => times(nanos(unit)),
+        DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
+            times(nanos(unit))
+        }
         from if from.is_integer() && kind.is_integer() => {
             let values = cast(array, &DataType::Int64)?;
             let (integers, range) = (values.as_primitive::<Int64Type>(), kind.integer_range());
-            let fits = *kind == Kind::BigInt || integers.values().iter().fold(true, |fits, value| fits & range.contains(value));
+            let fits = *kind == Kind::BigInt
+                || integers.values().iter().fold(true, |fits, value| fits & range.contains(value));
             if fits { Ok(values) } else { through_text(array, kind) }
         }
-        &DataType::Decimal128(from, from_scale) if let Kind::Decimal(precision, scale) = *kind && i32::from(from_scale) == i32::from(scale) => {
+        &DataType::Decimal128(from, from_scale)
+            if let Kind::Decimal(precision, scale) = *kind
+                && i32::from(from_scale) == i32::from(scale) =>
+        {
             let values = array.as_primitive::<Decimal128Type>();
-            let fits = from <= precision || values.values().iter().all(|value| decimal::fits(*value, precision));
-            if fits { Ok(Arc::new(values.clone().with_data_type(DECIMAL_CARRIER))) } else { through_text(array, kind) }
+            let fits = from <= precision
+                || values.values().iter().all(|value| decimal::fits(*value, precision));
+            if fits {
+                Ok(Arc::new(values.clone().with_data_type(DECIMAL_CARRIER)))
+            } else {
+                through_text(array, kind)
+            }
         }
         DataType::FixedSizeBinary(16) if is_uuid && kind.is_text() => {
             let ids = array.as_fixed_size_binary();
@@ -103,7 +152,9 @@ fn scalars(array: &ArrayRef, kind: &Kind, is_uuid: bool) -> Result<ArrayRef> {
                 let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
                 [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-")
             };
-            column::build(kind, ids.len(), |row| Ok(ids.is_valid(row).then(|| text(ids.value(row))).into()))
+            column::build(kind, ids.len(), |row| {
+                Ok(ids.is_valid(row).then(|| text(ids.value(row))).into())
+            })
         }
         DataType::Float32 if *kind == Kind::Float => Ok(cast(array, &DataType::Float64)?),
         DataType::Float64 if *kind == Kind::Double => Ok(array.clone()),
@@ -117,6 +168,13 @@ fn scalars(array: &ArrayRef, kind: &Kind, is_uuid: bool) -> Result<ArrayRef> {
 /// Reads a value as its text in a record would be read, so that both sides of the seam agree.
 fn through_text(array: &ArrayRef, kind: &Kind) -> Result<ArrayRef> {
     let texts = cast(array, &DataType::Utf8)?;
-    let (texts, excess) = (texts.as_string::<i32>(), if kind.is_temporal() { Excess::Drop } else { Excess::Refuse });
-    column::build(kind, texts.len(), |row| if texts.is_null(row) { Ok(Value::Null) } else { parse::scalar(texts.value(row), kind, excess) })
+    let (texts, excess) =
+        (texts.as_string::<i32>(), if kind.is_temporal() { Excess::Drop } else { Excess::Refuse });
+    column::build(kind, texts.len(), |row| {
+        if texts.is_null(row) {
+            Ok(Value::Null)
+        } else {
+            parse::scalar(texts.value(row), kind, excess)
+        }
+    })
 }

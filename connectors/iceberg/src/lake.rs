@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
-use iceberg::spec::{DataFileFormat, MappedField, NameMapping, NestedFieldRef, PrimitiveType, SchemaRef, Transform};
+use iceberg::spec::{
+    DataFileFormat, MappedField, NameMapping, NestedFieldRef, PrimitiveType, SchemaRef, Transform,
+};
 use iceberg::table::Table;
 use thawline_core::table::ColumnRange;
 use thawline_core::{Result, Type, bail, error, parallel};
@@ -43,12 +45,21 @@ impl Lake {
         let snapshot = match wanted {
             None => metadata.current_snapshot(),
             Some(wanted) => Some(
-                (wanted.parse().ok().and_then(|id| metadata.snapshot_by_id(id)).or(metadata.snapshot_for_ref(wanted)))
-                    .ok_or_else(|| error!(NotFound, "{name} has no snapshot, branch or tag `{wanted}`"))?,
+                (wanted
+                    .parse()
+                    .ok()
+                    .and_then(|id| metadata.snapshot_by_id(id))
+                    .or(metadata.snapshot_for_ref(wanted)))
+                .ok_or_else(|| {
+                    error!(NotFound, "{name} has no snapshot, branch or tag `{wanted}`")
+                })?,
             ),
         };
         let mut matcher = Matcher::default();
-        let identities = metadata.partition_specs_iter().flat_map(|spec| spec.fields()).filter(|field| field.transform == Transform::Identity);
+        let identities = metadata
+            .partition_specs_iter()
+            .flat_map(|spec| spec.fields())
+            .filter(|field| field.transform == Transform::Identity);
         matcher.partition_sources = identities.map(|field| field.source_id).collect();
         let mut lake = Self {
             name: name.clone(),
@@ -61,11 +72,21 @@ impl Lake {
         };
         let Some(snapshot) = lake.snapshot else { return Ok(lake) };
         let unreadable = |cause| name.unreadable(&cause);
-        let mut tasks = table.scan().snapshot_id(snapshot).select_empty().build().map_err(unreadable)?.plan_files().await.map_err(unreadable)?;
+        let mut tasks = table
+            .scan()
+            .snapshot_id(snapshot)
+            .select_empty()
+            .build()
+            .map_err(unreadable)?
+            .plan_files()
+            .await
+            .map_err(unreadable)?;
         while let Some(task) = tasks.try_next().await.map_err(unreadable)? {
             let location = task.data_file_path();
             let problem = match file::local_path(location) {
-                _ if task.data_file_format() != DataFileFormat::Parquet => format!("is {}, not Parquet", task.data_file_format()),
+                _ if task.data_file_format() != DataFileFormat::Parquet => {
+                    format!("is {}, not Parquet", task.data_file_format())
+                }
                 _ if !task.deletes().is_empty() => "has delete files".to_owned(),
                 _ if task.key_metadata().is_some() => "is encrypted".to_owned(),
                 None => "is not on the local file system".to_owned(),
@@ -77,15 +98,24 @@ impl Lake {
                     continue;
                 }
             };
-            bail!(Unsupported, "the data file {location} of {name} {problem}, which is not supported");
+            bail!(
+                Unsupported,
+                "the data file {location} of {name} {problem}, which is not supported"
+            );
         }
         Ok(lake)
     }
 
     fn learn_names(&mut self, mapping: Option<&NameMapping>) {
-        let mut pending: Vec<&MappedField> = mapping.filter(|_| self.matcher.mapped_names.is_empty()).into_iter().flat_map(NameMapping::fields).collect();
+        let mut pending: Vec<&MappedField> = mapping
+            .filter(|_| self.matcher.mapped_names.is_empty())
+            .into_iter()
+            .flat_map(NameMapping::fields)
+            .collect();
         while let Some(field) = pending.pop() {
-            self.matcher.mapped_names.extend(field.field_id().map(|id| (id, field.names().to_vec())));
+            self.matcher
+                .mapped_names
+                .extend(field.field_id().map(|id| (id, field.names().to_vec())));
             pending.extend(field.fields().iter().map(|field| &**field));
         }
     }
@@ -113,20 +143,33 @@ impl Lake {
 
     /// Fails with `history_mismatch` if the column is missing or cannot be read as `ty`.
     pub fn column(&self, path: &str, ty: &Type) -> Result<Column> {
-        let found = shape::follow(self.fields(), path).ok_or_else(|| shape::missing(self.fields(), path));
-        found.and_then(|path| Column::new(&path, ty)).map_err(|error| error.context(format!("in {}", self.name)))
+        let found =
+            shape::follow(self.fields(), path).ok_or_else(|| shape::missing(self.fields(), path));
+        found
+            .and_then(|path| Column::new(&path, ty))
+            .map_err(|error| error.context(format!("in {}", self.name)))
     }
 
     /// Reads every file, sharing them among `workers`. Batches come in no order.
-    pub fn read<W: Send>(&self, request: &Request, workers: &mut [W], visit: impl Fn(&mut W, Batch) -> Result<()> + Sync) -> Result<()> {
+    pub fn read<W: Send>(
+        &self,
+        request: &Request,
+        workers: &mut [W],
+        visit: impl Fn(&mut W, Batch) -> Result<()> + Sync,
+    ) -> Result<()> {
         // A file is split by row group when it would otherwise leave the other workers idle.
-        let share_bytes = (self.files.values().sum::<u64>() / (8 * workers.len() as u64)).max(1 << 20);
+        let share_bytes =
+            (self.files.values().sum::<u64>() / (8 * workers.len() as u64)).max(1 << 20);
         let shares = self.files.iter().flat_map(|(path, bytes)| {
             let shares = (bytes / share_bytes).max(1) as usize;
             (0..shares).map(move |share| (path, (share, shares)))
         });
-        parallel::run_tasks(workers, shares.collect::<Vec<_>>().into_iter(), |worker, (path, share)| {
-            file::read(path, share, request, &self.matcher, |batch| visit(worker, batch))
-        })
+        parallel::run_tasks(
+            workers,
+            shares.collect::<Vec<_>>().into_iter(),
+            |worker, (path, share)| {
+                file::read(path, share, request, &self.matcher, |batch| visit(worker, batch))
+            },
+        )
     }
 }

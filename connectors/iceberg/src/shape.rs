@@ -29,11 +29,17 @@ pub struct Column {
 /// The field with exactly this name, or else the only one that differs from it in case.
 pub(crate) fn find<'a>(fields: &'a [NestedFieldRef], name: &str) -> Option<&'a NestedFieldRef> {
     let mut alike = fields.iter().filter(|field| field.name.eq_ignore_ascii_case(name));
-    fields.iter().find(|field| field.name == name).or_else(|| alike.next().filter(|_| alike.next().is_none()))
+    fields
+        .iter()
+        .find(|field| field.name == name)
+        .or_else(|| alike.next().filter(|_| alike.next().is_none()))
 }
 
 /// The fields that a dotted path goes through. A name may itself contain dots.
-pub(crate) fn follow<'a>(fields: &'a [NestedFieldRef], path: &str) -> Option<Vec<&'a NestedFieldRef>> {
+pub(crate) fn follow<'a>(
+    fields: &'a [NestedFieldRef],
+    path: &str,
+) -> Option<Vec<&'a NestedFieldRef>> {
     if let Some(field) = find(fields, path) {
         return Some(vec![field]);
     }
@@ -44,7 +50,8 @@ pub(crate) fn follow<'a>(fields: &'a [NestedFieldRef], path: &str) -> Option<Vec
 }
 
 pub(crate) fn missing(fields: &[NestedFieldRef], name: &str) -> thawline_core::Error {
-    error!(HistoryMismatch, "there is no column `{name}`").suggest(name, fields.iter().map(|field| &*field.name))
+    error!(HistoryMismatch, "there is no column `{name}`")
+        .suggest(name, fields.iter().map(|field| &*field.name))
 }
 
 /// Whether values convert, and if so whether they keep their order.
@@ -57,7 +64,9 @@ fn converts(from: &PrimitiveType, to: &Kind) -> Option<bool> {
         Lake::Float | Lake::Double => (to.is_numeric(), false),
         Lake::Date => (*to == Kind::Date || to.is_timestamp(), true),
         Lake::Time => (matches!(to, Kind::Time(_)), true),
-        Lake::Timestamp | Lake::Timestamptz | Lake::TimestampNs | Lake::TimestamptzNs => (to.is_timestamp(), true),
+        Lake::Timestamp | Lake::Timestamptz | Lake::TimestampNs | Lake::TimestamptzNs => {
+            (to.is_timestamp(), true)
+        }
         Lake::String => (!to.is_nested(), to.is_text()),
         Lake::Uuid => (to.is_text() || to.is_binary(), false),
         Lake::Fixed(_) | Lake::Binary => (to.is_binary(), false),
@@ -71,18 +80,47 @@ impl Shape {
             (LakeType::Primitive(from), to, _) if converts(from, to).is_some() => Ok(Vec::new()),
             (LakeType::Struct(lake), Kind::Row(declared), _) => declared
                 .iter()
-                .map(|declared| Self::new(find(lake.fields(), &declared.name).ok_or_else(|| missing(lake.fields(), &declared.name))?, &declared.ty))
+                .map(|declared| {
+                    Self::new(
+                        find(lake.fields(), &declared.name)
+                            .ok_or_else(|| missing(lake.fields(), &declared.name))?,
+                        &declared.ty,
+                    )
+                })
                 .collect(),
-            (LakeType::List(list), Kind::Array(element), _) => Self::new(&list.element_field, element).map(|element| vec![element]),
-            (LakeType::Map(map), _, Some((key, value))) => [Self::new(&map.key_field, &key), Self::new(&map.value_field, &value)].into_iter().collect(),
-            (lake, declared, _) => return Err(error!(HistoryMismatch, "column `{}` is {lake} in the lake, which cannot be read as {declared}", field.name)),
+            (LakeType::List(list), Kind::Array(element), _) => {
+                Self::new(&list.element_field, element).map(|element| vec![element])
+            }
+            (LakeType::Map(map), _, Some((key, value))) => {
+                [Self::new(&map.key_field, &key), Self::new(&map.value_field, &value)]
+                    .into_iter()
+                    .collect()
+            }
+            (lake, declared, _) => {
+                return Err(error!(
+                    HistoryMismatch,
+                    "column `{}` is {lake} in the lake, which cannot be read as {declared}",
+                    field.name
+                ));
+            }
         };
-        Ok(Self::with(field, ty.clone(), children.map_err(|error| error.context(format!("in `{}`", field.name)))?))
+        Ok(Self::with(
+            field,
+            ty.clone(),
+            children.map_err(|error| error.context(format!("in `{}`", field.name)))?,
+        ))
     }
 
     fn with(field: &NestedField, ty: Type, children: Vec<Self>) -> Self {
         let is_uuid = matches!(*field.field_type, LakeType::Primitive(PrimitiveType::Uuid));
-        Self { id: field.id, name: field.name.clone(), ty, is_uuid, has_default: field.initial_default.is_some(), children }
+        Self {
+            id: field.id,
+            name: field.name.clone(),
+            ty,
+            is_uuid,
+            has_default: field.initial_default.is_some(),
+            children,
+        }
     }
 }
 
@@ -90,9 +128,19 @@ impl Column {
     pub(crate) fn new(path: &[&NestedFieldRef], ty: &Type) -> Result<Self> {
         let (field, around) = path.split_last().expect("a path has a field");
         let wrap = |inner: Shape, outer: &&NestedFieldRef| {
-            Shape::with(outer, Kind::Row(vec![thawline_core::Field::new(&inner.name, inner.ty.clone())]).or_null(), vec![inner])
+            Shape::with(
+                outer,
+                Kind::Row(vec![thawline_core::Field::new(&inner.name, inner.ty.clone())]).or_null(),
+                vec![inner],
+            )
         };
-        let keeps_order = field.field_type.as_primitive_type().and_then(|from| converts(from, &ty.kind)) == Some(true);
-        Ok(Self { shape: around.iter().rev().fold(Shape::new(field, ty)?, wrap), depth: around.len(), has_usable_bounds: keeps_order && around.is_empty() })
+        let keeps_order =
+            field.field_type.as_primitive_type().and_then(|from| converts(from, &ty.kind))
+                == Some(true);
+        Ok(Self {
+            shape: around.iter().rev().fold(Shape::new(field, ty)?, wrap),
+            depth: around.len(),
+            has_usable_bounds: keeps_order && around.is_empty(),
+        })
     }
 }

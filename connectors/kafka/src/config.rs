@@ -87,18 +87,39 @@ impl Connection {
     /// Takes the topic and the properties out of `options`.
     pub fn new(options: &mut Options, warnings: &mut Vec<String>) -> Result<Self> {
         if let Some(pattern) = options.take("topic-pattern") {
-            return Err(pattern.unsupported().with_hint("Declare a table for each topic, and combine them with UNION ALL."));
+            return Err(pattern
+                .unsupported()
+                .with_hint("Declare a table for each topic, and combine them with UNION ALL."));
         }
         let topic = options.require("topic")?;
-        let is_legal = |name: &str| name.len() < 250 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let is_legal = |name: &str| {
+            name.len() < 250 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
         let name = match topic.list()[..] {
             [name] if is_legal(name) => name.to_owned(),
-            [_, _, ..] => return Err(topic.unsupported().with_hint("Declare a table for each topic, and combine them with UNION ALL.")),
+            [_, _, ..] => {
+                return Err(topic
+                    .unsupported()
+                    .with_hint("Declare a table for each topic, and combine them with UNION ALL."));
+            }
             _ => return Err(topic.invalid("is not a topic's name")),
         };
-        let mut connection = Self { topic: name, group: None, reset: None, secrets: Vec::new(), config: ClientConfig::new() };
-        connection.config.set("client.id", "thawline").set("allow.auto.create.topics", "false").set("enable.metrics.push", "false");
-        connection.config.set("reconnect.backoff.max.ms", "2000").set_log_level(RDKafkaLogLevel::Emerg);
+        let mut connection = Self {
+            topic: name,
+            group: None,
+            reset: None,
+            secrets: Vec::new(),
+            config: ClientConfig::new(),
+        };
+        connection
+            .config
+            .set("client.id", "thawline")
+            .set("allow.auto.create.topics", "false")
+            .set("enable.metrics.push", "false");
+        connection
+            .config
+            .set("reconnect.backoff.max.ms", "2000")
+            .set_log_level(RDKafkaLogLevel::Emerg);
         let servers = options.require("properties.bootstrap.servers")?;
         if servers.value.trim().is_empty() {
             return Err(servers.invalid("is empty"));
@@ -112,7 +133,9 @@ impl Connection {
     fn apply(&mut self, setting: &Setting, warnings: &mut Vec<String>) -> Result<()> {
         match &setting.key[PREFIX.len()..] {
             "group.id" => self.group = Some(setting.value.clone()),
-            "auto.offset.reset" => self.reset = Some(setting.choice(&["earliest", "latest", "none"])?),
+            "auto.offset.reset" => {
+                self.reset = Some(setting.choice(&["earliest", "latest", "none"])?)
+            }
             "sasl.jaas.config" => {
                 self.secrets.push(setting.value.clone());
                 let (user, password) = jaas_credentials(&setting.value).ok_or_else(|| {
@@ -122,9 +145,17 @@ impl Connection {
                 self.set(setting, "sasl.username", &user)?;
                 self.set(setting, "sasl.password", &password)?;
             }
-            "sasl.mechanism" | "sasl.mechanisms" => self.set(setting, "sasl.mechanism", setting.choice(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])?)?,
-            "bootstrap.servers" => self.set(setting, "bootstrap.servers", &setting.value.replace(';', ","))?,
-            key @ "ssl.endpoint.identification.algorithm" if setting.value.is_empty() => self.set(setting, key, "none")?,
+            "sasl.mechanism" | "sasl.mechanisms" => self.set(
+                setting,
+                "sasl.mechanism",
+                setting.choice(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])?,
+            )?,
+            "bootstrap.servers" => {
+                self.set(setting, "bootstrap.servers", &setting.value.replace(';', ","))?
+            }
+            key @ "ssl.endpoint.identification.algorithm" if setting.value.is_empty() => {
+                self.set(setting, key, "none")?
+            }
             key if PASSED.contains(&key) => self.set(setting, key, &setting.value)?,
             key if WITHOUT_EFFECT.contains(&key) => warnings.push(setting.no_effect()),
             key => return Err(not_allowed(setting, key)),
@@ -137,7 +168,10 @@ impl Connection {
             self.secrets.push(value.to_owned());
         }
         // librdkafka's own message would repeat the value.
-        ClientConfig::new().set(key, value).create_native_config().map_err(|_| setting.invalid("has a value that Kafka's client does not accept"))?;
+        ClientConfig::new()
+            .set(key, value)
+            .create_native_config()
+            .map_err(|_| setting.invalid("has a value that Kafka's client does not accept"))?;
         self.config.set(key, value);
         Ok(())
     }
@@ -158,12 +192,20 @@ impl Connection {
 }
 
 fn not_allowed(setting: &Setting, key: &str) -> Error {
-    let error = error!(Unsupported, "the Kafka property '{}' is not allowed", setting.key).at(setting.location);
+    let error = error!(Unsupported, "the Kafka property '{}' is not allowed", setting.key)
+        .at(setting.location);
     if key.contains("store.") {
         return error.with_hint("Give PEM files instead, as 'properties.ssl.ca.location', 'properties.ssl.certificate.location' and 'properties.ssl.key.location'.");
     }
-    let known = PASSED.into_iter().chain(WITHOUT_EFFECT).chain(["group.id", "auto.offset.reset", "sasl.jaas.config"]);
-    let known: Vec<_> = known.filter(|known| known.len().abs_diff(key.len()) < 4).map(|known| format!("{PREFIX}{known}")).collect();
+    let known = PASSED.into_iter().chain(WITHOUT_EFFECT).chain([
+        "group.id",
+        "auto.offset.reset",
+        "sasl.jaas.config",
+    ]);
+    let known: Vec<_> = known
+        .filter(|known| known.len().abs_diff(key.len()) < 4)
+        .map(|known| format!("{PREFIX}{known}"))
+        .collect();
     error.suggest(&setting.key, known.iter().map(String::as_str))
 }
 
@@ -176,7 +218,10 @@ fn jaas_credentials(config: &str) -> Option<(String, String)> {
         let quote = after.chars().next().filter(|c| matches!(c, '"' | '\''));
         let mut chars = after[usize::from(quote.is_some())..].chars();
         let mut value = String::new();
-        while let Some(c) = chars.next().filter(|c| quote.map_or(!c.is_whitespace() && *c != ';', |quote| *c != quote)) {
+        while let Some(c) = chars
+            .next()
+            .filter(|c| quote.map_or(!c.is_whitespace() && *c != ';', |quote| *c != quote))
+        {
             value.push(if c == '\\' { chars.next()? } else { c });
         }
         match before.split_whitespace().last()? {
@@ -197,6 +242,11 @@ mod tests {
     fn a_jaas_entry_gives_its_username_and_password() {
         let entry = "org.apache.kafka.common.security.plain.PlainLoginModule required\r\n username='app' password = \"a=\\\"b;\";";
         assert_eq!(jaas_credentials(entry), Some(("app".into(), "a=\"b;".into())));
-        assert_eq!(jaas_credentials("com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true;"), None);
+        assert_eq!(
+            jaas_credentials(
+                "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true;"
+            ),
+            None
+        );
     }
 }

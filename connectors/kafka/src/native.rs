@@ -30,20 +30,32 @@ impl<T> Drop for Owned<T> {
 }
 
 /// A topic's id, which is zero on brokers that have none, and its number of partitions.
-pub fn describe_topic(client: &Client<impl ClientContext>, topic: &str, timeout: Duration) -> Result<(u128, usize), RDKafkaErrorCode> {
+pub fn describe_topic(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    timeout: Duration,
+) -> Result<(u128, usize), RDKafkaErrorCode> {
     const FAILED: RDKafkaErrorCode = RDKafkaErrorCode::Fail;
-    let (kafka, name, timeout_ms) = (client.native_ptr(), CString::new(topic).map_err(|_| FAILED)?, timeout.as_millis() as i32);
+    let (kafka, name, timeout_ms) =
+        (client.native_ptr(), CString::new(topic).map_err(|_| FAILED)?, timeout.as_millis() as i32);
     // SAFETY: `client` outlives everything made here. The request copies its arguments, and the result
     // is read only while `event` owns it.
     unsafe {
-        let queue = Owned::new(rd::rd_kafka_queue_new(kafka), rd::rd_kafka_queue_destroy).ok_or(FAILED)?;
+        let queue =
+            Owned::new(rd::rd_kafka_queue_new(kafka), rd::rd_kafka_queue_destroy).ok_or(FAILED)?;
         let topics = rd::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
         let topics = Owned::new(topics, rd::rd_kafka_TopicCollection_destroy).ok_or(FAILED)?;
-        let options = rd::rd_kafka_AdminOptions_new(kafka, rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+        let options = rd::rd_kafka_AdminOptions_new(
+            kafka,
+            rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
+        );
         let options = Owned::new(options, rd::rd_kafka_AdminOptions_destroy).ok_or(FAILED)?;
         rd::rd_kafka_AdminOptions_set_request_timeout(options.get(), timeout_ms, null_mut(), 0);
         rd::rd_kafka_DescribeTopics(kafka, topics.get(), options.get(), queue.get());
-        let event = Owned::new(rd::rd_kafka_queue_poll(queue.get(), 2 * timeout_ms), rd::rd_kafka_event_destroy);
+        let event = Owned::new(
+            rd::rd_kafka_queue_poll(queue.get(), 2 * timeout_ms),
+            rd::rd_kafka_event_destroy,
+        );
         let event = event.ok_or(RDKafkaErrorCode::OperationTimedOut)?;
         check(rd::rd_kafka_event_error(event.get()))?;
         let (result, mut count) = (rd::rd_kafka_event_DescribeTopics_result(event.get()), 0);
@@ -52,7 +64,10 @@ pub fn describe_topic(client: &Client<impl ClientContext>, topic: &str, timeout:
         check(rd::rd_kafka_error_code(rd::rd_kafka_TopicDescription_error(description)))?;
         rd::rd_kafka_TopicDescription_partitions(description, &raw mut count);
         let id = rd::rd_kafka_TopicDescription_topic_id(description);
-        let halves = [rd::rd_kafka_Uuid_most_significant_bits(id), rd::rd_kafka_Uuid_least_significant_bits(id)];
+        let halves = [
+            rd::rd_kafka_Uuid_most_significant_bits(id),
+            rd::rd_kafka_Uuid_least_significant_bits(id),
+        ];
         Ok((u128::from(halves[0] as u64) << 64 | u128::from(halves[1] as u64), count))
     }
 }
@@ -85,11 +100,22 @@ pub fn consume(client: &Client<impl ClientContext>, mut visit: impl FnMut(Messag
     // SAFETY: `client` outlives the queue's handle and the messages. librdkafka fills `count` pointers,
     // and each message's bytes live until it is destroyed, after `visit`.
     unsafe {
-        let Some(queue) = Owned::new(rd::rd_kafka_queue_get_consumer(client.native_ptr()), rd::rd_kafka_queue_destroy) else { return 0 };
-        let count = rd::rd_kafka_consume_batch_queue(queue.get(), 0, pointers.as_mut_ptr(), BATCH).max(0) as usize;
-        for owned in pointers[..count].iter().filter_map(|pointer| Owned::new(*pointer, rd::rd_kafka_message_destroy)) {
+        let Some(queue) = Owned::new(
+            rd::rd_kafka_queue_get_consumer(client.native_ptr()),
+            rd::rd_kafka_queue_destroy,
+        ) else {
+            return 0;
+        };
+        let count = rd::rd_kafka_consume_batch_queue(queue.get(), 0, pointers.as_mut_ptr(), BATCH)
+            .max(0) as usize;
+        for owned in pointers[..count]
+            .iter()
+            .filter_map(|pointer| Owned::new(*pointer, rd::rd_kafka_message_destroy))
+        {
             let message = owned.0.as_ref();
-            let bytes = |start: *mut c_void, length| (!start.is_null()).then(|| slice::from_raw_parts(start.cast::<u8>(), length));
+            let bytes = |start: *mut c_void, length| {
+                (!start.is_null()).then(|| slice::from_raw_parts(start.cast::<u8>(), length))
+            };
             let status = check(message.err);
             visit(Message {
                 status,

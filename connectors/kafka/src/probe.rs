@@ -49,7 +49,8 @@ pub struct Probe {
 }
 
 pub(crate) fn cannot_start(cause: KafkaError) -> Error {
-    error!(InvalidSql, "Kafka's client cannot start with these properties: {cause}").with_hint("Check the table's 'properties.*' options.")
+    error!(InvalidSql, "Kafka's client cannot start with these properties: {cause}")
+        .with_hint("Check the table's 'properties.*' options.")
 }
 
 impl Probe {
@@ -63,12 +64,20 @@ impl Probe {
     }
 
     fn with(connection: &Connection, config: &ClientConfig) -> Result<Self> {
-        Ok(Self { consumer: config.create_with_context(LastError::default()).map_err(cannot_start)?, connection: connection.clone() })
+        Ok(Self {
+            consumer: config.create_with_context(LastError::default()).map_err(cannot_start)?,
+            connection: connection.clone(),
+        })
     }
 
     fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
         let reason = self.take_last_error().unwrap_or_else(|| cause.to_string());
-        error!(Unavailable, "Kafka at {} gave no answer about topic `{}`: {reason}", self.connection.servers(), self.connection.topic)
+        error!(
+            Unavailable,
+            "Kafka at {} gave no answer about topic `{}`: {reason}",
+            self.connection.servers(),
+            self.connection.topic
+        )
     }
 
     fn take_last_error(&self) -> Option<String> {
@@ -83,14 +92,18 @@ impl Probe {
                 self.take_last_error();
                 Ok(Some(Topic { id, partitions }))
             }
-            Err(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => Ok(None),
+            Err(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {
+                Ok(None)
+            }
             Err(code) => Err(self.unavailable(code)),
         }
     }
 
     fn list(&self, partitions: usize, offset: Offset) -> TopicPartitionList {
         let mut list = TopicPartitionList::with_capacity(partitions);
-        (0..partitions).for_each(|partition| _ = list.add_partition(&self.connection.topic, partition as i32).set_offset(offset));
+        (0..partitions).for_each(|partition| {
+            _ = list.add_partition(&self.connection.topic, partition as i32).set_offset(offset)
+        });
         list
     }
 
@@ -98,7 +111,9 @@ impl Probe {
         let answer = answer.map_err(|cause| self.unavailable(cause))?;
         let mut elements = answer.elements();
         elements.sort_by_key(|element| element.partition());
-        let offset = |element: &rdkafka::topic_partition_list::TopicPartitionListElem| match element.error() {
+        let offset = |element: &rdkafka::topic_partition_list::TopicPartitionListElem| match element
+            .error()
+        {
             Ok(()) => Ok(element.offset().to_raw().filter(|offset| *offset >= 0)),
             Err(cause) => Err(self.unavailable(cause)),
         };
@@ -111,16 +126,24 @@ impl Probe {
         let (query, ends) = match when {
             When::Earliest => (Offset::Beginning, Vec::new()),
             When::Latest => (Offset::End, Vec::new()),
-            When::From(time_ms) => (Offset::Offset(time_ms), self.offsets(partitions, When::Latest)?),
+            When::From(time_ms) => {
+                (Offset::Offset(time_ms), self.offsets(partitions, When::Latest)?)
+            }
         };
-        let offsets = self.read(self.consumer.offsets_for_times(self.list(partitions, query), TIMEOUT))?;
-        let known = offsets.into_iter().enumerate().map(|(partition, offset)| offset.or(ends.get(partition).copied()));
+        let offsets =
+            self.read(self.consumer.offsets_for_times(self.list(partitions, query), TIMEOUT))?;
+        let known = offsets
+            .into_iter()
+            .enumerate()
+            .map(|(partition, offset)| offset.or(ends.get(partition).copied()));
         known.collect::<Option<_>>().ok_or_else(|| self.unavailable("a partition has no leader"))
     }
 
     /// What a consumer group has committed in each partition.
     pub fn committed(&self, group: &str, partitions: usize) -> Result<Vec<Option<i64>>> {
         let member = Self::with(&self.connection, self.connection.client().set("group.id", group))?;
-        member.read(member.consumer.committed_offsets(self.list(partitions, Offset::Invalid), TIMEOUT))
+        member.read(
+            member.consumer.committed_offsets(self.list(partitions, Offset::Invalid), TIMEOUT),
+        )
     }
 }

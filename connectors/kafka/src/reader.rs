@@ -26,7 +26,11 @@ pub struct Reader {
 
 impl Reader {
     /// Fetches up to about `queue_bytes` ahead, and calls `wake` when something arrives.
-    pub fn new(connection: &Connection, queue_bytes: usize, wake: impl Fn() + Send + Sync + 'static) -> Result<Self> {
+    pub fn new(
+        connection: &Connection,
+        queue_bytes: usize,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self> {
         let fetch_bytes = (queue_bytes / 4).max(1 << 20);
         let mut config = connection.client();
         // Assigning partitions needs a group's name, though the group is never joined.
@@ -34,9 +38,13 @@ impl Reader {
         // The default would skip silently to the end when retention has passed an offset.
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
         config.set("fetch.wait.max.ms", "250").set("fetch.queue.backoff.ms", "2");
-        config.set("fetch.max.bytes", fetch_bytes.to_string()).set("max.partition.fetch.bytes", (1 << 20).to_string());
+        config
+            .set("fetch.max.bytes", fetch_bytes.to_string())
+            .set("max.partition.fetch.bytes", (1 << 20).to_string());
         // Each queued record costs a few hundred bytes besides its own.
-        config.set("queued.max.messages.kbytes", (queue_bytes >> 10).to_string()).set("queued.min.messages", (queue_bytes >> 9).to_string());
+        config
+            .set("queued.max.messages.kbytes", (queue_bytes >> 10).to_string())
+            .set("queued.min.messages", (queue_bytes >> 9).to_string());
         let mut consumer: BaseConsumer = config.create().map_err(cannot_start)?;
         consumer.set_nonempty_callback(wake);
         Ok(Self { consumer: Some(consumer), topic: connection.topic.clone() })
@@ -48,17 +56,17 @@ impl Reader {
 
     fn list(&self, offsets: impl IntoIterator<Item = (usize, i64)>) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
-        offsets.into_iter().for_each(|(partition, offset)| _ = list.add_partition(&self.topic, partition as i32).set_offset(Offset::Offset(offset)));
+        offsets.into_iter().for_each(|(partition, offset)| {
+            _ = list.add_partition(&self.topic, partition as i32).set_offset(Offset::Offset(offset))
+        });
         list
     }
 
     /// Starts on further partitions, each at its offset.
     pub fn assign(&mut self, offsets: impl IntoIterator<Item = (usize, i64)>) -> Result<()> {
-        self.consumer().incremental_assign(&self.list(offsets)).map_err(|cause| error!(Unavailable, "cannot read topic `{}`: {cause}", self.topic))
-    }
-
-    pub fn unassign(&mut self, partition: usize) -> Result<()> {
-        self.consumer().incremental_unassign(&self.list([(partition, 0)])).map_err(|cause| error!(Unavailable, "cannot leave topic `{}`: {cause}", self.topic))
+        self.consumer()
+            .incremental_assign(&self.list(offsets))
+            .map_err(|cause| error!(Unavailable, "cannot read topic `{}`: {cause}", self.topic))
     }
 
     /// Takes what has been fetched, up to about `most_bytes`, without waiting.
@@ -66,14 +74,26 @@ impl Reader {
         let mut polled = Polled::default();
         loop {
             let count = native::consume(self.consumer().client(), |message| {
-                let native::Message { status, partition, offset, timestamp_ms, key, value } = message;
+                let native::Message { status, partition, offset, timestamp_ms, key, value } =
+                    message;
                 match status {
                     _ if polled.failure.is_some() => {}
-                    Ok(()) => polled.records.push(Record { partition: partition as usize, offset, timestamp_ms, key, value }),
-                    Err(RDKafkaErrorCode::PartitionEOF) => polled.ends.push((partition as usize, offset)),
+                    Ok(()) => polled.records.push(Record {
+                        partition: partition as usize,
+                        offset,
+                        timestamp_ms,
+                        key,
+                        value,
+                    }),
+                    Err(RDKafkaErrorCode::PartitionEOF) => {
+                        polled.ends.push((partition as usize, offset))
+                    }
                     Err(_) => {
                         let cause = String::from_utf8_lossy(value.unwrap_or_default());
-                        polled.failure = Some(error!(Unavailable, "cannot read topic `{}` partition {partition}: {cause}", self.topic));
+                        polled.failure = Some(error!(
+                            Unavailable,
+                            "cannot read topic `{}` partition {partition}: {cause}", self.topic
+                        ));
                     }
                 }
             });

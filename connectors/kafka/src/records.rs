@@ -28,16 +28,28 @@ pub struct Records {
 impl Records {
     #[inline]
     pub fn push(&mut self, Record { partition, offset, timestamp_ms, key, value }: Record) {
-        let [key_bytes, value_bytes] = [key, value].map(|part| part.map(|bytes| bytes.len() as u32));
-        self.entries.push(Entry { partition: partition as u32, offset, timestamp_ms, start: self.data.len(), key_bytes, value_bytes });
+        let [key_bytes, value_bytes] =
+            [key, value].map(|part| part.map(|bytes| bytes.len() as u32));
+        self.entries.push(Entry {
+            partition: partition as u32,
+            offset,
+            timestamp_ms,
+            start: self.data.len(),
+            key_bytes,
+            value_bytes,
+        });
         [key, value].into_iter().flatten().for_each(|bytes| self.data.extend_from_slice(bytes));
     }
 
     #[inline]
     pub fn get(&self, index: usize) -> Record<'_> {
-        let Entry { partition, offset, timestamp_ms, start, key_bytes, value_bytes } = self.entries[index];
-        let part = |start: usize, bytes: Option<u32>| bytes.map(|bytes| &self.data[start..][..bytes as usize]);
-        let (key, value) = (part(start, key_bytes), part(start + key_bytes.unwrap_or(0) as usize, value_bytes));
+        let Entry { partition, offset, timestamp_ms, start, key_bytes, value_bytes } =
+            self.entries[index];
+        let part = |start: usize, bytes: Option<u32>| {
+            bytes.map(|bytes| &self.data[start..][..bytes as usize])
+        };
+        let (key, value) =
+            (part(start, key_bytes), part(start + key_bytes.unwrap_or(0) as usize, value_bytes));
         Record { partition: partition as usize, offset, timestamp_ms, key, value }
     }
 

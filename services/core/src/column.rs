@@ -182,9 +182,9 @@ impl Builder {
             Data::Bool(values) => Arc::new(BooleanArray::new(take(values).into(), nulls)),
             Data::Int(values) => Arc::new(Int64Array::new(take(values).into(), nulls)),
             Data::Float(values) => Arc::new(Float64Array::new(take(values).into(), nulls)),
-            Data::Decimal(values) => {
-                Arc::new(Decimal128Array::new(take(values).into(), nulls).with_data_type(DECIMAL_CARRIER))
-            }
+            Data::Decimal(values) => Arc::new(
+                Decimal128Array::new(take(values).into(), nulls).with_data_type(DECIMAL_CARRIER),
+            ),
             Data::Bytes { offsets, bytes, is_text } => {
                 let offsets = take_offsets(offsets, bytes.len())?;
                 if *is_text {
@@ -196,7 +196,12 @@ impl Builder {
             Data::List { offsets, items } => {
                 let offsets = take_offsets(offsets, items.rows())?;
                 let items = items.finish()?;
-                Arc::new(ListArray::try_new(carrier(items.data_type().clone()), offsets, items, nulls)?)
+                Arc::new(ListArray::try_new(
+                    carrier(items.data_type().clone()),
+                    offsets,
+                    items,
+                    nulls,
+                )?)
             }
             Data::Row(fields) => {
                 let columns = finish_all(fields)?;

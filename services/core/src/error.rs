@@ -65,7 +65,9 @@ impl Code {
             Self::LimitExceeded => "Ask for less, or raise the limit in the configuration.",
             Self::Overloaded => "Try again shortly.",
             Self::Unavailable => "Check the address, the credentials and that the service is up.",
-            Self::Storage => "Check the data directory's disk and permissions, then resume the job.",
+            Self::Storage => {
+                "Check the data directory's disk and permissions, then resume the job."
+            }
             Self::Cancelled => "The work was stopped on request.",
             Self::Internal => "This is a bug in Thawline. Please report it with the script.",
         }

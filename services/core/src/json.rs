@@ -38,7 +38,10 @@ impl Serialize for Shown<'_> {
                 out.collect_seq(value.items().iter().map(|item| Shown(item, &element.kind)))
             }
             (_, Kind::Row(fields)) => out.collect_map(
-                fields.iter().zip(value.items()).map(|(f, item)| (&f.name, Shown(item, &f.ty.kind))),
+                fields
+                    .iter()
+                    .zip(value.items())
+                    .map(|(f, item)| (&f.name, Shown(item, &f.ty.kind))),
             ),
             _ => {
                 let (key_type, value_type) = kind.entry().expect("only maps are left");
@@ -84,12 +87,14 @@ pub fn read(json: &Json, kind: &Kind) -> Result<Value<'static>> {
         (Json::Object(object), Kind::Row(fields))
             if object.keys().all(|name| fields.iter().any(|field| field.name == *name)) =>
         {
-            let field = |f: &crate::Field| read(object.get(&f.name).unwrap_or(&Json::Null), &f.ty.kind);
+            let field =
+                |f: &crate::Field| read(object.get(&f.name).unwrap_or(&Json::Null), &f.ty.kind);
             Ok(Value::Row(fields.iter().map(field).collect::<Result<_>>()?))
         }
         (Json::Object(object), Kind::Map(..) | Kind::Multiset(_)) => {
             let (key, value) = kind.entry().expect("maps have entries");
-            let entry = |(k, v): (&String, _)| Ok((read_text(k, &key.kind)?, read(v, &value.kind)?));
+            let entry =
+                |(k, v): (&String, _)| Ok((read_text(k, &key.kind)?, read(v, &value.kind)?));
             Ok(Value::map(object.iter().map(entry).collect::<Result<Vec<_>>>()?))
         }
         (Json::Array(_) | Json::Object(_), _) => Err(parse::mismatch(&json.to_string(), kind)),

@@ -34,7 +34,9 @@ impl Setting {
     /// Which of `choices` the value is, in any letter case.
     pub fn choice(&self, choices: &[&'static str]) -> Result<&'static str> {
         let found = choices.iter().find(|choice| choice.eq_ignore_ascii_case(self.value.trim()));
-        found.copied().ok_or_else(|| self.unsupported().suggest(&self.value, choices.iter().copied()))
+        found
+            .copied()
+            .ok_or_else(|| self.unsupported().suggest(&self.value, choices.iter().copied()))
     }
 
     pub fn flag(&self) -> Result<bool> {
@@ -83,7 +85,8 @@ impl Options {
 
     pub fn require(&mut self, key: &str) -> Result<Setting> {
         self.take(key).ok_or_else(|| {
-            let misspelt = |setting: &&Setting| strsim::osa_distance(&setting.key.to_lowercase(), key) <= 2;
+            let misspelt =
+                |setting: &&Setting| strsim::osa_distance(&setting.key.to_lowercase(), key) <= 2;
             match self.settings.iter().find(misspelt) {
                 Some(setting) => self.unknown(setting),
                 None => error!(InvalidSql, "option '{key}' is missing")

@@ -28,7 +28,9 @@ pub fn run_tasks<W: Send, T>(
         Ok(())
     };
     std::thread::scope(|scope| {
-        let spawn = |worker| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || work(worker));
+        let spawn = |worker| {
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || work(worker))
+        };
         let threads = others.iter_mut().map(spawn).collect::<Result<Vec<_>, _>>()?;
         threads.into_iter().fold(work(first), |outcome, thread| {
             outcome.and(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

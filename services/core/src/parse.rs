@@ -25,7 +25,9 @@ pub fn scalar<'a>(text: &'a str, kind: &Kind, excess: Excess) -> Result<Value<'a
     let trimmed = text.trim();
     let value = match kind {
         Kind::Char(_) | Kind::Varchar(_) => Some(text.into()),
-        Kind::Binary(_) | Kind::Varbinary(_) => BASE64_STANDARD.decode(trimmed).ok().map(Value::from),
+        Kind::Binary(_) | Kind::Varbinary(_) => {
+            BASE64_STANDARD.decode(trimmed).ok().map(Value::from)
+        }
         Kind::Boolean if trimmed.eq_ignore_ascii_case("true") => Some(true.into()),
         Kind::Boolean if trimmed.eq_ignore_ascii_case("false") => Some(false.into()),
         _ if kind.is_numeric() => number(trimmed.as_bytes(), kind, excess),

@@ -40,7 +40,10 @@ pub fn convert(value: i64, from_nanos: i64, kind: &Kind) -> Result<i64> {
     };
     let nanos = |second| i128::from(second) * 1_000_000_000;
     steps
-        .filter(|&steps| (nanos(FIRST_SECOND)..nanos(END_SECOND)).contains(&(i128::from(steps) * i128::from(step))))
+        .filter(|&steps| {
+            (nanos(FIRST_SECOND)..nanos(END_SECOND))
+                .contains(&(i128::from(steps) * i128::from(step)))
+        })
         .and_then(|steps| steps.checked_mul(step / unit))
         .ok_or_else(|| out_of_range(kind))
 }

@@ -166,7 +166,9 @@ impl Kind {
             Self::Decimal(..) => DECIMAL_CARRIER,
             Self::Char(_) | Self::Varchar(_) => DataType::Utf8,
             Self::Binary(_) | Self::Varbinary(_) => DataType::Binary,
-            Self::Row(fields) => DataType::Struct(carriers(fields.iter().map(|f| f.ty.kind.arrow()))),
+            Self::Row(fields) => {
+                DataType::Struct(carriers(fields.iter().map(|f| f.ty.kind.arrow())))
+            }
             _ => match self.item() {
                 Some(item) => DataType::List(carrier(item.kind.arrow())),
                 None => DataType::Int64,
@@ -220,7 +222,8 @@ impl fmt::Display for Kind {
             Self::Map(key, value) => write!(f, "MAP<{key}, {value}>"),
             Self::Multiset(element) => write!(f, "MULTISET<{element}>"),
             Self::Row(fields) => {
-                let fields: Vec<_> = fields.iter().map(|f| format!("`{}` {}", f.name, f.ty)).collect();
+                let fields: Vec<_> =
+                    fields.iter().map(|f| format!("`{}` {}", f.name, f.ty)).collect();
                 write!(f, "ROW<{}>", fields.join(", "))
             }
         }

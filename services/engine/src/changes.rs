@@ -26,7 +26,10 @@ impl Changes {
     }
 
     pub fn row(&self, row: usize) -> Self {
-        Self { batch: self.batch.slice(row, 1), weights: self.weights.as_ref().map(|weights| weights.slice(row, 1)) }
+        Self {
+            batch: self.batch.slice(row, 1),
+            weights: self.weights.as_ref().map(|weights| weights.slice(row, 1)),
+        }
     }
 
     pub fn columns<'a>(&'a self, indexes: &'a [usize]) -> impl Iterator<Item = &'a ArrayRef> {
@@ -43,5 +46,7 @@ pub fn compile<'a>(exprs: impl IntoIterator<Item = &'a Expr>, zone: Zone) -> Res
 }
 
 pub fn multiply(weight: i64, factor: i64) -> Result<i64> {
-    weight.checked_mul(factor).ok_or_else(|| thawline_core::error!(BadRecord, "overflow: a row has more copies than a BIGINT counts"))
+    weight.checked_mul(factor).ok_or_else(|| {
+        thawline_core::error!(BadRecord, "overflow: a row has more copies than a BIGINT counts")
+    })
 }

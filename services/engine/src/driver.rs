@@ -62,8 +62,16 @@ impl Engine {
     }
 
     pub(crate) fn running(flow: Arc<Dataflow>, threads: usize) -> Self {
-        let timers_from_ms = (0..flow.nodes.len()).filter(|node| flow.nodes[*node].step.has_ttl()).map(|node| (node, 0)).collect();
-        Self { workers: (0..threads).map(|_| Worker::new(&flow)).collect(), flow, pending: BTreeMap::new(), timers_from_ms }
+        let timers_from_ms = (0..flow.nodes.len())
+            .filter(|node| flow.nodes[*node].step.has_ttl())
+            .map(|node| (node, 0))
+            .collect();
+        Self {
+            workers: (0..threads).map(|_| Worker::new(&flow)).collect(),
+            flow,
+            pending: BTreeMap::new(),
+            timers_from_ms,
+        }
     }
 
     /// Forgets everything that has been fed since the last commit. Call it after any error.
@@ -76,8 +84,14 @@ impl Engine {
     }
 
     /// Lets `read` push a source's rows in, through a sink for each core.
-    pub fn feed<T>(&mut self, source: NodeId, read: impl FnOnce(&mut [Feed]) -> Result<T>) -> Result<T> {
-        let result = read(&mut self.workers.iter_mut().map(|worker| Feed { worker, source }).collect::<Vec<_>>())?;
+    pub fn feed<T>(
+        &mut self,
+        source: NodeId,
+        read: impl FnOnce(&mut [Feed]) -> Result<T>,
+    ) -> Result<T> {
+        let result = read(
+            &mut self.workers.iter_mut().map(|worker| Feed { worker, source }).collect::<Vec<_>>(),
+        )?;
         self.seal().map(|()| result)
     }
 
@@ -97,11 +111,19 @@ impl Engine {
     }
 
     pub(crate) fn seal(&mut self) -> Result<()> {
-        let is_large = self.workers.iter().filter(|worker| worker.buffered_bytes() as u64 > PARALLEL_BYTES).count() > 1;
+        let is_large = self
+            .workers
+            .iter()
+            .filter(|worker| worker.buffered_bytes() as u64 > PARALLEL_BYTES)
+            .count()
+            > 1;
         let mut threads = vec![(); if is_large { self.workers.len() } else { 1 }];
         let pending = Mutex::new(&mut self.pending);
         parallel::run_tasks(&mut threads, self.workers.iter_mut(), |(), worker| {
-            worker.seal()?.into_iter().for_each(|(node, sorted)| pending.lock().entry(node).or_default().absorb(sorted));
+            worker
+                .seal()?
+                .into_iter()
+                .for_each(|(node, sorted)| pending.lock().entry(node).or_default().absorb(sorted));
             Ok(())
         })
     }
@@ -112,28 +134,55 @@ impl Engine {
         sorted.limit_fan_in(&self.flow.spill)?;
         // A few ranges for each worker even out their work.
         let (bytes, threads) = (sorted.bytes(), self.workers.len() as u64);
-        let count = if bytes < PARALLEL_BYTES || threads == 1 { 1 } else { threads * (bytes / (8 << 20)).clamp(1, 4) };
+        let count = if bytes < PARALLEL_BYTES || threads == 1 {
+            1
+        } else {
+            threads * (bytes / (8 << 20)).clamp(1, 4)
+        };
         let total = Mutex::new(OperatorStatistics::default());
-        parallel::run_tasks(&mut self.workers, sorted.ranges(count.max(bytes / RANGE_BYTES) as usize).into_iter(), |worker, range| {
-            let change = worker.reduce(node, sorted.merge(&range)?, pass)?;
-            total.lock().add(change);
-            Ok(())
-        })?;
+        parallel::run_tasks(
+            &mut self.workers,
+            sorted.ranges(count.max(bytes / RANGE_BYTES) as usize).into_iter(),
+            |worker, range| {
+                let change = worker.reduce(node, sorted.merge(&range)?, pass)?;
+                total.lock().add(change);
+                Ok(())
+            },
+        )?;
         drop(sorted);
         self.seal().map(|()| total.into_inner())
     }
 
     /// Turns all that has been fed into the job's first state. An error from `progress` stops it.
-    pub fn load(&mut self, load: &BulkLoad, now_ms: u64, progress: &(dyn Fn(StageProgress) -> Result<()> + Sync)) -> Result<Statistics> {
+    pub fn load(
+        &mut self,
+        load: &BulkLoad,
+        now_ms: u64,
+        progress: &(dyn Fn(StageProgress) -> Result<()> + Sync),
+    ) -> Result<Statistics> {
         (0..self.flow.nodes.len()).try_for_each(|node| self.feed_values(node))?;
-        let keyed: Vec<_> = (0..self.flow.nodes.len()).filter(|node| self.flow.nodes[*node].step.is_keyed()).collect();
+        let keyed: Vec<_> = (0..self.flow.nodes.len())
+            .filter(|node| self.flow.nodes[*node].step.is_keyed())
+            .collect();
         let mut statistics = Statistics::new();
         for (stages_done, &node) in keyed.iter().enumerate() {
-            let (records, done) = (self.pending(node).map_or(0, Sorted::records), AtomicU64::new(0));
+            let (records, done) =
+                (self.pending(node).map_or(0, Sorted::records), AtomicU64::new(0));
             let report = |more| {
-                progress(StageProgress { stages_done, stages: keyed.len(), records_done: done.fetch_add(more, Relaxed) + more, records })
+                progress(StageProgress {
+                    stages_done,
+                    stages: keyed.len(),
+                    records_done: done.fetch_add(more, Relaxed) + more,
+                    records,
+                })
             };
-            statistics.insert(node, self.reduce(node, Pass { destination: Destination::Bulk(load), now_ms, report: &report })?);
+            statistics.insert(
+                node,
+                self.reduce(
+                    node,
+                    Pass { destination: Destination::Bulk(load), now_ms, report: &report },
+                )?,
+            );
         }
         Ok(statistics)
     }
@@ -142,11 +191,19 @@ impl Engine {
     pub fn step(&mut self, epoch: &Epoch, now_ms: u64, statistics: &mut Statistics) -> Result<()> {
         for (node, from_ms) in &mut self.timers_from_ms {
             let worker = &mut self.workers[0];
-            *from_ms = epoch.fire_timers(*node, (*from_ms).min(now_ms)..now_ms, TIMERS_PER_EPOCH, |key| worker.shuffle(*node).wake(key))?;
+            *from_ms = epoch.fire_timers(
+                *node,
+                (*from_ms).min(now_ms)..now_ms,
+                TIMERS_PER_EPOCH,
+                |key| worker.shuffle(*node).wake(key),
+            )?;
         }
         self.seal()?;
         while let Some(&node) = self.pending.keys().next() {
-            let change = self.reduce(node, Pass { destination: Destination::Epoch(epoch), now_ms, report: &|_| Ok(()) })?;
+            let change = self.reduce(
+                node,
+                Pass { destination: Destination::Epoch(epoch), now_ms, report: &|_| Ok(()) },
+            )?;
             statistics.entry(node).or_default().add(change);
         }
         Ok(())

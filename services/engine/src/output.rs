@@ -24,14 +24,28 @@ pub struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub fn new(fields: &[Field], send: Option<&'a mut dyn FnMut(&Changes) -> Result<()>>) -> Self {
-        let builders = fields.iter().filter(|_| send.is_some()).map(|field| Builder::new(&field.ty.kind)).collect();
-        Self { builders, weights: Vec::new(), bytes: 0, send, net_rows: 0, failed_downstream: false }
+        let builders = fields
+            .iter()
+            .filter(|_| send.is_some())
+            .map(|field| Builder::new(&field.ty.kind))
+            .collect();
+        Self {
+            builders,
+            weights: Vec::new(),
+            bytes: 0,
+            send,
+            net_rows: 0,
+            failed_downstream: false,
+        }
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let Some(send) = self.send.as_mut().filter(|_| !self.weights.is_empty()) else { return Ok(()) };
+        let Some(send) = self.send.as_mut().filter(|_| !self.weights.is_empty()) else {
+            return Ok(());
+        };
         let batch = column::batch(column::finish_all(&mut self.builders)?, self.weights.len())?;
-        let weights = self.weights.iter().any(|weight| *weight != 1).then(|| self.weights.clone().into());
+        let weights =
+            self.weights.iter().any(|weight| *weight != 1).then(|| self.weights.clone().into());
         self.weights.clear();
         self.bytes = 0;
         send(&Changes { batch, weights }).inspect_err(|_| self.failed_downstream = true)
@@ -53,6 +67,10 @@ impl Emit for Output<'_> {
             }
         }
         self.weights.push(weight);
-        if self.weights.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+        if self.weights.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 }

@@ -28,7 +28,10 @@ impl Stateless {
             Step::Project(exprs) => Self::Project(compile(exprs, zone)?),
             Step::Filter(predicate) => Self::Filter(Compiled::new(predicate, zone)?),
             Step::Weigh(factor) => Self::Weigh(Compiled::new(factor, zone)?),
-            Step::Unnest { collection, keep_empty } => Self::Unnest { collection: Compiled::new(collection, zone)?, keep_empty: *keep_empty },
+            Step::Unnest { collection, keep_empty } => Self::Unnest {
+                collection: Compiled::new(collection, zone)?,
+                keep_empty: *keep_empty,
+            },
             _ => Self::Pass,
         })
     }
@@ -37,20 +40,35 @@ impl Stateless {
         let Changes { batch, weights } = input;
         match self {
             Self::Pass => emit(input),
-            Self::Project(exprs) => emit(&Changes { batch: column::batch(input.evaluate(exprs)?, input.rows())?, weights: weights.clone() }),
+            Self::Project(exprs) => emit(&Changes {
+                batch: column::batch(input.evaluate(exprs)?, input.rows())?,
+                weights: weights.clone(),
+            }),
             Self::Filter(predicate) => {
-                let kept = FilterBuilder::new(predicate.evaluate(batch)?.as_boolean()).optimize().build();
-                let columns = batch.columns().iter().map(|column| kept.filter(column)).collect::<Result<_, _>>()?;
+                let kept =
+                    FilterBuilder::new(predicate.evaluate(batch)?.as_boolean()).optimize().build();
+                let columns = batch
+                    .columns()
+                    .iter()
+                    .map(|column| kept.filter(column))
+                    .collect::<Result<_, _>>()?;
                 let weights = weights.as_ref().map(|weights| kept.filter(weights)).transpose()?;
-                emit(&Changes { batch: column::batch(columns, kept.count())?, weights: weights.map(|weights| weights.as_primitive().clone()) })
+                emit(&Changes {
+                    batch: column::batch(columns, kept.count())?,
+                    weights: weights.map(|weights| weights.as_primitive().clone()),
+                })
             }
             Self::Weigh(factor) => {
                 let factors = factor.evaluate(batch)?;
                 let factors = factors.as_primitive::<Int64Type>().values().iter().enumerate();
-                let weights: Vec<_> = factors.map(|(row, factor)| multiply(input.weight(row), *factor)).collect::<Result<_>>()?;
+                let weights: Vec<_> = factors
+                    .map(|(row, factor)| multiply(input.weight(row), *factor))
+                    .collect::<Result<_>>()?;
                 emit(&Changes { batch: batch.clone(), weights: Some(weights.into()) })
             }
-            Self::Unnest { collection, keep_empty } => unnest(input, &collection.evaluate(batch)?, *keep_empty, emit),
+            Self::Unnest { collection, keep_empty } => {
+                unnest(input, &collection.evaluate(batch)?, *keep_empty, emit)
+            }
         }
     }
 }
@@ -67,15 +85,29 @@ fn unnest(input: &Changes, collections: &dyn Array, keep_empty: bool, emit: Emit
     // Every output copies its whole input row, so wide rows make short batches.
     let row_bytes = input.batch.get_array_memory_size() / input.rows() + 1;
     loop {
-        let (rows, items): (Vec<_>, Vec<_>) = outputs.by_ref().take((BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS)).unzip();
+        let (rows, items): (Vec<_>, Vec<_>) =
+            outputs.by_ref().take((BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS)).unzip();
         if rows.is_empty() {
             return Ok(());
         }
-        let weights = input.weights.as_ref().map(|weights| rows.iter().map(|row| weights.value(*row as usize)).collect());
-        let (rows, indexes) = (UInt32Array::from(rows), items.iter().map(|item| item.map(|(index, _)| index as u32)).collect::<UInt32Array>());
-        let mut columns = input.batch.columns().iter().map(|column| take(column, &rows, None)).collect::<Result<Vec<_>, _>>()?;
+        let weights = input
+            .weights
+            .as_ref()
+            .map(|weights| rows.iter().map(|row| weights.value(*row as usize)).collect());
+        let (rows, indexes) = (
+            UInt32Array::from(rows),
+            items.iter().map(|item| item.map(|(index, _)| index as u32)).collect::<UInt32Array>(),
+        );
+        let mut columns = input
+            .batch
+            .columns()
+            .iter()
+            .map(|column| take(column, &rows, None))
+            .collect::<Result<Vec<_>, _>>()?;
         columns.push(take(lists.values(), &indexes, None)?);
-        columns.push(Arc::new(items.iter().map(|item| item.map(|(_, position)| position)).collect::<Int64Array>()));
+        columns.push(Arc::new(
+            items.iter().map(|item| item.map(|(_, position)| position)).collect::<Int64Array>(),
+        ));
         emit(&Changes { batch: column::batch(columns, rows.len())?, weights })?;
     }
 }

@@ -32,9 +32,13 @@ impl Dataflow {
     pub fn new(nodes: Vec<Node>, zone: Zone, spill: Spill) -> Result<Arc<Self>> {
         let mut consumers = vec![Vec::new(); nodes.len()];
         for (id, node) in nodes.iter().enumerate() {
-            node.inputs.iter().enumerate().for_each(|(side, input)| consumers[*input].push((id, side)));
+            node.inputs
+                .iter()
+                .enumerate()
+                .for_each(|(side, input)| consumers[*input].push((id, side)));
         }
-        let stateless = nodes.iter().map(|node| Stateless::new(&node.step, zone)).collect::<Result<_>>()?;
+        let stateless =
+            nodes.iter().map(|node| Stateless::new(&node.step, zone)).collect::<Result<_>>()?;
         Ok(Arc::new(Self { nodes, zone, spill, consumers, stateless }))
     }
 }
@@ -67,17 +71,26 @@ impl Worker {
     }
 
     pub fn shuffle(&mut self, node: NodeId) -> &mut Shuffle {
-        self.shuffles[node].get_or_insert_with(|| Shuffle::new(&self.flow.spill, operators::is_hashed(&self.flow.nodes[node].step)))
+        self.shuffles[node].get_or_insert_with(|| {
+            Shuffle::new(&self.flow.spill, operators::is_hashed(&self.flow.nodes[node].step))
+        })
     }
 
     /// Sends a node's output to its consumers. If an expression fails, `describe` names the row.
-    pub fn emit(&mut self, node: NodeId, changes: &Changes, describe: &dyn Fn(usize) -> String) -> Result<()> {
+    pub fn emit(
+        &mut self,
+        node: NodeId,
+        changes: &Changes,
+        describe: &dyn Fn(usize) -> String,
+    ) -> Result<()> {
         let Err(error) = self.route(node, changes) else { return Ok(()) };
         if error.code != Code::BadRecord {
             return Err(error);
         }
         // The pass is lost anyway, so sending rows twice does no harm.
-        (0..changes.rows()).try_for_each(|row| self.route(node, &changes.row(row)).map_err(|error| error.context(describe(row))))?;
+        (0..changes.rows()).try_for_each(|row| {
+            self.route(node, &changes.row(row)).map_err(|error| error.context(describe(row)))
+        })?;
         Err(error)
     }
 
@@ -95,7 +108,8 @@ impl Worker {
                 operator.shuffle(side, changes, self.shuffle(consumer))?;
                 self.operators[consumer] = Some(operator);
             } else {
-                flow.stateless[consumer].apply(changes, &mut |output| self.route(consumer, output))?;
+                flow.stateless[consumer]
+                    .apply(changes, &mut |output| self.route(consumer, output))?;
             }
         }
         Ok(())
@@ -108,7 +122,9 @@ impl Worker {
     /// Ends every open sort, so that no buffer waits in memory for a later stage.
     pub fn seal(&mut self) -> Result<Vec<(NodeId, Sorted)>> {
         let mut sealed = Vec::new();
-        for (node, (shuffle, operator)) in self.shuffles.iter_mut().zip(&mut self.operators).enumerate() {
+        for (node, (shuffle, operator)) in
+            self.shuffles.iter_mut().zip(&mut self.operators).enumerate()
+        {
             if let Some(mut shuffle) = shuffle.take() {
                 operator.as_mut().map_or(Ok(()), |operator| operator.flush(&mut shuffle))?;
                 sealed.push((node, shuffle.finish()?));
@@ -128,15 +144,22 @@ impl Worker {
             (pass.report)(0)?;
             self.emit(node, changes, &|row| describe_row(&flow.nodes[node], changes, row))
         };
-        let mut output = Output::new(&flow.nodes[node].fields, is_consumed.then_some(&mut send as _));
+        let mut output =
+            Output::new(&flow.nodes[node].fields, is_consumed.then_some(&mut send as _));
         let mut state = KeyState::new(pass.destination, &flow.spill, node, is_hashed);
-        let (mut group, mut hottest, mut reported) = (Group::new(merge, is_hashed, pass.now_ms), Hottest::default(), 0);
+        let (mut group, mut hottest, mut reported) =
+            (Group::new(merge, is_hashed, pass.now_ms), Hottest::default(), 0);
         let kinds = operators::key_kinds(&flow, node);
         while let Some(stored_key) = group.next_key() {
             state.begin(stored_key);
             if let Err(error) = operator.apply(&mut group, &mut state, &mut output) {
-                let is_about_key = !output.failed_downstream && matches!(error.code, Code::BadRecord | Code::LimitExceeded);
-                return Err(if is_about_key { error.context(format!("at the key {}", show_key(group.key(), &kinds))) } else { error });
+                let is_about_key = !output.failed_downstream
+                    && matches!(error.code, Code::BadRecord | Code::LimitExceeded);
+                return Err(if is_about_key {
+                    error.context(format!("at the key {}", show_key(group.key(), &kinds)))
+                } else {
+                    error
+                });
             }
             group.skip_rest()?;
             state.end()?;
@@ -149,7 +172,8 @@ impl Worker {
         output.flush()?;
         let result_rows = output.net_rows;
         self.operators[node] = Some(operator);
-        let hot_keys = if is_hashed { hottest.shown(|key| show_key(key, &kinds)) } else { Vec::new() };
+        let hot_keys =
+            if is_hashed { hottest.shown(|key| show_key(key, &kinds)) } else { Vec::new() };
         Ok(OperatorStatistics::new(state.finish()?, result_rows, hot_keys))
     }
 }
@@ -160,6 +184,13 @@ fn describe_row(node: &Node, changes: &Changes, row: usize) -> String {
     let columns = key.cloned().unwrap_or_else(|| (0..node.fields.len()).collect());
     let fields = || columns.iter().map(|column| &node.fields[*column]);
     let names: Vec<_> = fields().map(|field| field.name.as_str()).collect();
-    let values = show_key(RowEncoder::new(changes.columns(&columns)).encode(row, &mut Vec::new()), fields().map(|field| &field.ty.kind));
-    format!("at the {} ({}) = {values}", if key.is_some() { "key" } else { "row" }, names.join(", "))
+    let values = show_key(
+        RowEncoder::new(changes.columns(&columns)).encode(row, &mut Vec::new()),
+        fields().map(|field| &field.ty.kind),
+    );
+    format!(
+        "at the {} ({}) = {values}",
+        if key.is_some() { "key" } else { "row" },
+        names.join(", ")
+    )
 }

@@ -26,8 +26,13 @@ pub fn from_local(moment: NaiveDateTime, kind: &Kind, zone: &Zone) -> Result<Val
 
 pub fn exact(unscaled: i128, kind: &Kind) -> Result<Value<'static>> {
     match kind {
-        Kind::Decimal(precision, _) => decimal::fits(unscaled, *precision).then_some(Value::Decimal(unscaled)),
-        _ => i64::try_from(unscaled).ok().filter(|n| kind.integer_range().contains(n)).map(Value::Int),
+        Kind::Decimal(precision, _) => {
+            decimal::fits(unscaled, *precision).then_some(Value::Decimal(unscaled))
+        }
+        _ => i64::try_from(unscaled)
+            .ok()
+            .filter(|n| kind.integer_range().contains(n))
+            .map(Value::Int),
     }
     .ok_or_else(|| overflow(kind))
 }
@@ -43,18 +48,27 @@ pub fn value<'a>(value: &'a Value, from: &Kind, to: &Kind, zone: &Zone) -> Resul
     Ok(match (value, to) {
         (Value::Null, _) => Value::Null,
         (_, Kind::Char(length) | Kind::Varchar(length)) => {
-            let text = if let Value::Text(text) = value { Cow::from(&**text) } else { to_text(value, from, zone).into() };
+            let text = if let Value::Text(text) = value {
+                Cow::from(&**text)
+            } else {
+                to_text(value, from, zone).into()
+            };
             Value::Text(fit_text(text, *length as usize, matches!(to, Kind::Char(_))))
         }
         (_, Kind::Binary(length) | Kind::Varbinary(length)) => {
             let mut bytes = value.bytes().to_vec();
             let padded = matches!(to, Kind::Binary(_));
-            bytes.resize(if padded { *length as usize } else { bytes.len().min(*length as usize) }, 0);
+            bytes.resize(
+                if padded { *length as usize } else { bytes.len().min(*length as usize) },
+                0,
+            );
             bytes.into()
         }
         (Value::Text(text), _) => from_text(text, to, zone).ok_or_else(|| mismatch(text, to))?,
         (Value::Int(value), _) if from.is_temporal() => match (from, to) {
-            (Kind::TimestampLtz(_), Kind::TimestampLtz(_)) => time::convert(*value, time::unit_nanos(from), to)?.into(),
+            (Kind::TimestampLtz(_), Kind::TimestampLtz(_)) => {
+                time::convert(*value, time::unit_nanos(from), to)?.into()
+            }
             _ => from_local(local_moment(*value, from, zone), to, zone)?,
         },
         (Value::Bool(value), _) => from_exact((*value).into(), 0, to)?,
@@ -63,7 +77,8 @@ pub fn value<'a>(value: &'a Value, from: &Kind, to: &Kind, zone: &Zone) -> Resul
         (_, Kind::Row(to_fields)) => {
             let Kind::Row(from_fields) = from else { unreachable!("only a row casts to a row") };
             let fields = value.items().iter().zip(from_fields).zip(to_fields);
-            let cast = fields.map(|((item, from), to)| self::value(item, &from.ty.kind, &to.ty.kind, zone));
+            let cast = fields
+                .map(|((item, from), to)| self::value(item, &from.ty.kind, &to.ty.kind, zone));
             Value::Row(cast.collect::<Result<_>>()?)
         }
         _ => {
@@ -91,7 +106,9 @@ fn from_exact(unscaled: i128, scale: u8, to: &Kind) -> Result<Value<'static>> {
         Kind::Float if scale == 0 => Ok(Value::Float((unscaled as f32).into())),
         Kind::Float | Kind::Double => Ok(approximate(decimal::to_f64(unscaled, scale), to)),
         Kind::Decimal(precision, to_scale) => {
-            decimal::rescale(unscaled, scale, precision, to_scale).map(Value::Decimal).ok_or_else(|| overflow(to))
+            decimal::rescale(unscaled, scale, precision, to_scale)
+                .map(Value::Decimal)
+                .ok_or_else(|| overflow(to))
         }
         _ => exact(unscaled / decimal::power(scale), to),
     }
@@ -101,7 +118,9 @@ fn from_approximate(value: f64, to: &Kind) -> Result<Value<'static>> {
     match *to {
         Kind::Boolean => Ok((value != 0.0).into()),
         Kind::Float | Kind::Double => Ok(approximate(value, to)),
-        Kind::Decimal(_, scale) => exact(decimal::from_f64(value, scale).ok_or_else(|| overflow(to))?.value, to),
+        Kind::Decimal(_, scale) => {
+            exact(decimal::from_f64(value, scale).ok_or_else(|| overflow(to))?.value, to)
+        }
         // Java saturates these two, and Flink shows it.
         Kind::BigInt => Ok((value as i64).into()),
         _ => exact((value as i32).into(), to),
@@ -120,13 +139,19 @@ fn from_text(text: &str, to: &Kind, zone: &Zone) -> Option<Value<'static>> {
             let number = trimmed.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(trimmed);
             let is_java = number.ends_with(|c: char| c.is_ascii_digit() || c == '.')
                 || matches!(trimmed.trim_start_matches(['+', '-']), "NaN" | "Infinity");
-            let value = if *to == Kind::Float { number.parse::<f32>().map(f64::from) } else { number.parse() };
+            let value = if *to == Kind::Float {
+                number.parse::<f32>().map(f64::from)
+            } else {
+                number.parse()
+            };
             value.ok().filter(|_| is_java).map(Value::Float)
         }
         Kind::Decimal(_, scale) => exact(decimal::parse(trimmed.as_bytes(), scale)?.value, to).ok(),
         Kind::Date => from_local(parse_date(text)?.into(), to, zone).ok(),
         Kind::Time(_) => from_local(time::parse(trimmed, to)?.0, to, zone).ok(),
-        Kind::Timestamp(_) | Kind::TimestampLtz(_) => from_local(parse_timestamp(text)?, to, zone).ok(),
+        Kind::Timestamp(_) | Kind::TimestampLtz(_) => {
+            from_local(parse_timestamp(text)?, to, zone).ok()
+        }
         _ => {
             let (whole, fraction) = trimmed.split_once('.').unwrap_or((trimmed, ""));
             let is_bare_fraction = trimmed.contains('.') && matches!(whole, "" | "+" | "-");
@@ -139,21 +164,26 @@ fn from_text(text: &str, to: &Kind, zone: &Zone) -> Option<Value<'static>> {
 /// Flink reads up to the first space, and lets the month and day be left out.
 pub fn parse_date(text: &str) -> Option<NaiveDate> {
     let date = text.find(' ').filter(|at| *at > 0).map_or(text, |at| &text[..at]);
-    let parts: Vec<u32> = date.split('-').map(|part| part.trim().parse().ok()).collect::<Option<_>>()?;
+    let parts: Vec<u32> =
+        date.split('-').map(|part| part.trim().parse().ok()).collect::<Option<_>>()?;
     let part = |index: usize| parts.get(index).copied().unwrap_or(1);
     NaiveDate::from_ymd_opt(part(0).try_into().ok()?, part(1), part(2)).filter(|_| parts.len() <= 3)
 }
 
 /// As in Java, a day past its month's end becomes the last day.
 pub fn clamped_date(year: i32, month: u32, day: u32) -> Option<NaiveDate> {
-    (day.min(28)..=day).rev().find_map(|day| NaiveDate::from_ymd_opt(year, month, day)).filter(|_| day <= 31)
+    (day.min(28)..=day)
+        .rev()
+        .find_map(|day| NaiveDate::from_ymd_opt(year, month, day))
+        .filter(|_| day <= 31)
 }
 
 pub fn parse_timestamp(text: &str) -> Option<NaiveDateTime> {
     let mut scanner = Scanner(text.as_bytes());
     let (year, month, day) = scanner.date_fields()?;
     let has_seconds = text.matches(':').count() == 2;
-    let time = if scanner.eat(b" ") { scanner.time().filter(|_| has_seconds)? } else { NaiveTime::MIN };
+    let time =
+        if scanner.eat(b" ") { scanner.time().filter(|_| has_seconds)? } else { NaiveTime::MIN };
     Some(clamped_date(year, month, day)?.and_time(time)).filter(|_| scanner.0.is_empty())
 }
 
@@ -177,9 +207,16 @@ pub fn to_text(value: &Value, kind: &Kind, zone: &Zone) -> String {
     match (value, kind) {
         (Value::Null, _) => "NULL".to_owned(),
         (Value::Bool(value), _) => if *value { "TRUE" } else { "FALSE" }.to_owned(),
-        (Value::Int(value), _) if kind.is_temporal() => time::format(local_moment(*value, kind, zone), kind, ' '),
+        (Value::Int(value), _) if kind.is_temporal() => {
+            time::format(local_moment(*value, kind, zone), kind, ' ')
+        }
         (Value::Int(months), Kind::IntervalMonths) => {
-            format!("{}{}-{:02}", if *months < 0 { '-' } else { '+' }, months.abs() / 12, months.abs() % 12)
+            format!(
+                "{}{}-{:02}",
+                if *months < 0 { '-' } else { '+' },
+                months.abs() / 12,
+                months.abs() % 12
+            )
         }
         (Value::Int(millis), Kind::IntervalMillis) => {
             let (days, rest) = (millis / time::MILLIS_PER_DAY, millis % time::MILLIS_PER_DAY);
@@ -189,17 +226,31 @@ pub fn to_text(value: &Value, kind: &Kind, zone: &Zone) -> String {
         (Value::Int(value), _) => value.to_string(),
         (Value::Float(value), _) => java_number(*value, kind),
         (Value::Decimal(value), _) => decimal::format(*value, kind.scale()),
-        (Value::Text(_) | Value::Bytes(_), _) => String::from_utf8_lossy(value.bytes()).into_owned(),
+        (Value::Text(_) | Value::Bytes(_), _) => {
+            String::from_utf8_lossy(value.bytes()).into_owned()
+        }
         (_, Kind::Array(element)) => {
-            format!("[{}]", join(value.items().iter().map(|item| to_text(item, &element.kind, zone)).collect()))
+            format!(
+                "[{}]",
+                join(value.items().iter().map(|item| to_text(item, &element.kind, zone)).collect())
+            )
         }
         (_, Kind::Row(fields)) => {
             let fields = value.items().iter().zip(fields);
-            format!("({})", join(fields.map(|(item, field)| to_text(item, &field.ty.kind, zone)).collect()))
+            format!(
+                "({})",
+                join(fields.map(|(item, field)| to_text(item, &field.ty.kind, zone)).collect())
+            )
         }
         _ => {
             let (key_type, value_type) = kind.entry().expect("only maps are left");
-            let entry = |(k, v)| format!("{}={}", to_text(k, &key_type.kind, zone), to_text(v, &value_type.kind, zone));
+            let entry = |(k, v)| {
+                format!(
+                    "{}={}",
+                    to_text(k, &key_type.kind, zone),
+                    to_text(v, &value_type.kind, zone)
+                )
+            };
             format!("{{{}}}", join(value.entries().map(entry).collect()))
         }
     }

@@ -30,7 +30,9 @@ pub fn common_kind(a: &Kind, b: &Kind) -> Option<Kind> {
     Some(match (a, b) {
         _ if a == b => a.clone(),
         (Kind::Null, other) | (other, Kind::Null) => other.clone(),
-        _ if a.is_integer() && b.is_integer() => if a.as_decimal() > b.as_decimal() { a } else { b }.clone(),
+        _ if a.is_integer() && b.is_integer() => {
+            if a.as_decimal() > b.as_decimal() { a } else { b }.clone()
+        }
         (Kind::Float, other) | (other, Kind::Float) if other.is_integer() => Kind::Float,
         _ if a.is_numeric() && b.is_numeric() => match a.as_decimal().zip(b.as_decimal()) {
             Some(((p1, s1), (p2, s2))) => {
@@ -52,7 +54,8 @@ pub fn common_kind(a: &Kind, b: &Kind) -> Option<Kind> {
         (Kind::Multiset(a), Kind::Multiset(b)) => Kind::Multiset(boxed(a, b)?),
         (Kind::Map(k1, v1), Kind::Map(k2, v2)) => Kind::Map(boxed(k1, k2)?, boxed(v1, v2)?),
         (Kind::Row(a), Kind::Row(b)) if a.len() == b.len() => {
-            let field = |(a, b): (&Field, &Field)| Some(Field::new(&a.name, common_type(&a.ty, &b.ty)?));
+            let field =
+                |(a, b): (&Field, &Field)| Some(Field::new(&a.name, common_type(&a.ty, &b.ty)?));
             Kind::Row(a.iter().zip(b).map(field).collect::<Option<_>>()?)
         }
         _ => return None,
@@ -68,10 +71,13 @@ pub fn is_relabelling(from: &Kind, to: &Kind) -> bool {
         (Kind::Decimal(p1, s1), Kind::Decimal(p2, s2)) => s1 == s2 && p1 <= p2,
         (Kind::Char(a) | Kind::Varchar(a), Kind::Varchar(b)) => a <= b,
         (Kind::Binary(a) | Kind::Varbinary(a), Kind::Varbinary(b)) => a <= b,
-        (Kind::Timestamp(a), Kind::Timestamp(b)) | (Kind::TimestampLtz(a), Kind::TimestampLtz(b)) => {
+        (Kind::Timestamp(a), Kind::Timestamp(b))
+        | (Kind::TimestampLtz(a), Kind::TimestampLtz(b)) => {
             a <= b && time::unit_nanos(from) == time::unit_nanos(to)
         }
-        _ => children(from, to).is_some_and(|pairs| pairs.iter().all(|(a, b)| is_relabelling(a, b))),
+        _ => {
+            children(from, to).is_some_and(|pairs| pairs.iter().all(|(a, b)| is_relabelling(a, b)))
+        }
     }
 }
 
@@ -89,7 +95,9 @@ fn children(from: &Kind, to: &Kind) -> Option<Vec<(Kind, Kind)>> {
         (Kind::Row(a), Kind::Row(b)) if a.len() == b.len() => {
             Some(a.iter().zip(b).map(|(a, b)| (a.ty.kind.clone(), b.ty.kind.clone())).collect())
         }
-        _ if from.entry().is_some() == to.entry().is_some() => Some(vec![(from.item()?.kind, to.item()?.kind)]),
+        _ if from.entry().is_some() == to.entry().is_some() => {
+            Some(vec![(from.item()?.kind, to.item()?.kind)])
+        }
         _ => None,
     }
 }
@@ -133,7 +141,8 @@ pub fn cast(expr: Expr, to: &Kind, null_on_failure: bool) -> Result<Expr> {
     if !can_cast(from, to) {
         let error = error!(InvalidSql, "{from} cannot be cast to {to}");
         return Err(match from.is_numeric() && to.is_timestamp() {
-            true => error.with_hint("Use TO_TIMESTAMP_LTZ(number, 0) for seconds, or 3 for milliseconds."),
+            true => error
+                .with_hint("Use TO_TIMESTAMP_LTZ(number, 0) for seconds, or 3 for milliseconds."),
             false => error,
         });
     }
@@ -151,10 +160,12 @@ fn with_nullable_parts(to: &Kind, from: &Kind) -> Kind {
     };
     match (to, from) {
         (Kind::Array(to), Kind::Array(from)) => Kind::Array(part(to, from).into()),
-        (Kind::Map(k1, v1), Kind::Map(k2, v2)) => Kind::Map(part(k1, k2).into(), part(v1, v2).into()),
-        (Kind::Row(to), Kind::Row(from)) => {
-            Kind::Row(to.iter().zip(from).map(|(a, b)| Field::new(&a.name, part(&a.ty, &b.ty))).collect())
+        (Kind::Map(k1, v1), Kind::Map(k2, v2)) => {
+            Kind::Map(part(k1, k2).into(), part(v1, v2).into())
         }
+        (Kind::Row(to), Kind::Row(from)) => Kind::Row(
+            to.iter().zip(from).map(|(a, b)| Field::new(&a.name, part(&a.ty, &b.ty))).collect(),
+        ),
         _ => to.clone(),
     }
 }

@@ -92,7 +92,9 @@ fn compile(expr: &Expr, zone: Zone) -> Result<Physical> {
             return constant(&builder.finish()?);
         }
         Op::Outer(_) | Op::Parameter(_) => bail!(Internal, "{:?} was never resolved", expr.op),
-        Op::Call(name) if name == "CAST" && coerce::is_relabelling(&expr.args[0].ty.kind, &expr.ty.kind) => {
+        Op::Call(name)
+            if name == "CAST" && coerce::is_relabelling(&expr.args[0].ty.kind, &expr.ty.kind) =>
+        {
             return compile(&expr.args[0], zone);
         }
         Op::Call(name) => name,
@@ -145,7 +147,12 @@ impl Kernel {
         }
     }
 
-    fn by_row(&self, function: RowFunction, is_strict: bool, batch: &RecordBatch) -> Result<ArrayRef> {
+    fn by_row(
+        &self,
+        function: RowFunction,
+        is_strict: bool,
+        batch: &RecordBatch,
+    ) -> Result<ArrayRef> {
         let rows = batch.num_rows();
         let as_array = |value: ColumnarValue| match value {
             ColumnarValue::Array(array) => Ok(array),
@@ -157,7 +164,9 @@ impl Kernel {
         let mut builder = Builder::new(&self.site.result);
         for row in 0..rows {
             // A constant has one element, which stays in place after the first row.
-            for (value, array) in values.iter_mut().zip(&arrays).filter(|(_, array)| row < array.len()) {
+            for (value, array) in
+                values.iter_mut().zip(&arrays).filter(|(_, array)| row < array.len())
+            {
                 *value = Value::at(array, row);
             }
             if is_strict && values.iter().any(Value::is_null) {
@@ -180,14 +189,19 @@ impl PhysicalExpr for Kernel {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> datafusion_common::Result<ColumnarValue> {
-        self.run(batch).map(ColumnarValue::Array).map_err(|error| DataFusionError::External(error.into()))
+        self.run(batch)
+            .map(ColumnarValue::Array)
+            .map_err(|error| DataFusionError::External(error.into()))
     }
 
     fn children(&self) -> Vec<&Physical> {
         self.args.iter().collect()
     }
 
-    fn with_new_children(self: Arc<Self>, args: Vec<Physical>) -> datafusion_common::Result<Physical> {
+    fn with_new_children(
+        self: Arc<Self>,
+        args: Vec<Physical>,
+    ) -> datafusion_common::Result<Physical> {
         Ok(Self::physical(self.site.clone(), args, self.body))
     }
 

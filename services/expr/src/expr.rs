@@ -38,7 +38,8 @@ impl TryFrom<Postfix> for Expr {
     fn try_from(Postfix(parts): Postfix) -> Result<Self, Self::Error> {
         let mut stack = Vec::new();
         for (op, arity, ty) in parts {
-            let args = stack.split_off(stack.len().checked_sub(arity).ok_or("an argument is missing")?);
+            let args =
+                stack.split_off(stack.len().checked_sub(arity).ok_or("an argument is missing")?);
             stack.push(Self { op, args, ty });
         }
         stack.pop().ok_or("an expression is empty")
@@ -195,7 +196,8 @@ impl Expr {
             (Op::Literal(encoded), _) => {
                 let value = codec::read(&mut &encoded[..], &self.ty.kind);
                 let text = crate::cast::to_text(&value, &self.ty.kind, &crate::Zone::default());
-                let is_bare = value.is_null() || self.ty.kind.is_numeric() || self.ty.kind == Kind::Boolean;
+                let is_bare =
+                    value.is_null() || self.ty.kind.is_numeric() || self.ty.kind == Kind::Boolean;
                 if is_bare { text } else { format!("'{text}'") }
             }
             (_, "CAST" | "TRY_CAST") => format!("CAST({} AS {})", args()[0], self.ty.kind),

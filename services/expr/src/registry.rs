@@ -47,7 +47,11 @@ impl Param {
             Self::Array => return matches!(kind, Kind::Array(_)).then_some(arg),
             Self::Map => return kind.entry().map(|_| arg),
         };
-        if fits { Some(arg) } else { (converts || *kind == Kind::Null).then(|| convert(arg, &target)) }
+        if fits {
+            Some(arg)
+        } else {
+            (converts || *kind == Kind::Null).then(|| convert(arg, &target))
+        }
     }
 }
 
@@ -121,24 +125,60 @@ impl Function {
 pub struct Registry(BTreeMap<&'static str, Function>);
 
 impl Registry {
-    pub fn add(&mut self, name: &'static str, params: &'static [Param], returns: Returns, body: Body) -> &mut Function {
-        let function = Function { params, required: params.len(), repeats_last: false, can_fail: true, returns, body };
+    pub fn add(
+        &mut self,
+        name: &'static str,
+        params: &'static [Param],
+        returns: Returns,
+        body: Body,
+    ) -> &mut Function {
+        let function = Function {
+            params,
+            required: params.len(),
+            repeats_last: false,
+            can_fail: true,
+            returns,
+            body,
+        };
         self.0.entry(name).or_insert(function)
     }
 
-    pub fn rows(&mut self, name: &'static str, params: &'static [Param], returns: Returns, body: RowFunction) -> &mut Function {
+    pub fn rows(
+        &mut self,
+        name: &'static str,
+        params: &'static [Param],
+        returns: Returns,
+        body: RowFunction,
+    ) -> &mut Function {
         self.add(name, params, returns, Body::Rows(body))
     }
 
-    pub fn with_nulls(&mut self, name: &'static str, params: &'static [Param], returns: Returns, body: RowFunction) -> &mut Function {
+    pub fn with_nulls(
+        &mut self,
+        name: &'static str,
+        params: &'static [Param],
+        returns: Returns,
+        body: RowFunction,
+    ) -> &mut Function {
         self.add(name, params, returns, Body::RowsWithNulls(body))
     }
 
-    pub fn library(&mut self, name: &'static str, params: &'static [Param], returns: Returns, udf: fn() -> Arc<ScalarUDF>) -> &mut Function {
+    pub fn library(
+        &mut self,
+        name: &'static str,
+        params: &'static [Param],
+        returns: Returns,
+        udf: fn() -> Arc<ScalarUDF>,
+    ) -> &mut Function {
         self.add(name, params, returns, Body::Library(udf)).total()
     }
 
-    pub fn rewrite(&mut self, name: &'static str, params: &'static [Param], rewrite: fn(Vec<Expr>) -> Result<Expr>) -> &mut Function {
+    pub fn rewrite(
+        &mut self,
+        name: &'static str,
+        params: &'static [Param],
+        rewrite: fn(Vec<Expr>) -> Result<Expr>,
+    ) -> &mut Function {
         self.add(name, params, Returns::First, Body::Rewrite(rewrite))
     }
 }
@@ -193,7 +233,11 @@ pub fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
         let (param, given) = (params[index.min(params.len() - 1)], arg.ty.kind.clone());
         param.accept(arg).ok_or_else(|| {
             let wanted = format!("{param:?}").to_lowercase().replace("moment", "date or time");
-            error!(InvalidSql, "argument {} of {name} must be of type {wanted}, not {given}", index + 1)
+            error!(
+                InvalidSql,
+                "argument {} of {name} must be of type {wanted}, not {given}",
+                index + 1
+            )
         })
     };
     let mut args = args.into_iter().enumerate().map(accept).collect::<Result<Vec<_>>>()?;
@@ -203,7 +247,9 @@ pub fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
         (_, Returns::Nullable(kind)) => kind.clone().or_null(),
         (_, Returns::NotNull(kind)) => kind.clone().not_null(),
         (_, Returns::First) => args[0].ty.kind.clone().nullable_if(any_nullable(&args)),
-        (_, Returns::By(derive)) => derive(&mut args).map_err(|error| error.context(format!("in {name}")))?,
+        (_, Returns::By(derive)) => {
+            derive(&mut args).map_err(|error| error.context(format!("in {name}")))?
+        }
     };
     Ok(Expr::typed_call(name, args, ty))
 }

@@ -37,9 +37,9 @@ impl Zone {
     pub fn offset_at(&self, utc: NaiveDateTime) -> TimeDelta {
         match self {
             Self::Fixed(offset) => *offset,
-            Self::Region(zone) => {
-                TimeDelta::seconds(zone.offset_from_utc_datetime(&utc).fix().local_minus_utc().into())
-            }
+            Self::Region(zone) => TimeDelta::seconds(
+                zone.offset_from_utc_datetime(&utc).fix().local_minus_utc().into(),
+            ),
         }
     }
 
@@ -53,7 +53,8 @@ impl Zone {
             Self::Fixed(_) => None,
             Self::Region(zone) => zone.from_local_datetime(&local).earliest(),
         };
-        earliest.map_or_else(|| local - self.offset_at(local - TimeDelta::days(1)), |at| at.naive_utc())
+        earliest
+            .map_or_else(|| local - self.offset_at(local - TimeDelta::days(1)), |at| at.naive_utc())
     }
 
     pub fn abbreviation(&self, utc: NaiveDateTime) -> String {
@@ -66,6 +67,7 @@ impl Zone {
 }
 
 pub fn format_offset(offset: TimeDelta, separator: &str) -> String {
-    let (sign, minutes) = (if offset < TimeDelta::zero() { '-' } else { '+' }, offset.num_minutes().abs());
+    let (sign, minutes) =
+        (if offset < TimeDelta::zero() { '-' } else { '+' }, offset.num_minutes().abs());
     format!("{sign}{:02}{separator}{:02}", minutes / 60, minutes % 60)
 }

@@ -30,13 +30,23 @@ pub fn explain(plan: &Plan) -> Explanation {
     let mut text = String::new();
     for operator in &operators {
         let inputs: Vec<_> = operator.inputs.iter().map(|input| format!("#{input}")).collect();
-        let from = if inputs.is_empty() { String::new() } else { format!(" <- {}", inputs.join(", ")) };
+        let from =
+            if inputs.is_empty() { String::new() } else { format!(" <- {}", inputs.join(", ")) };
         text += &format!("#{} {}{from}: {}\n", operator.id, operator.kind, operator.detail);
-        let key = |name, key: &Option<Vec<String>>| key.as_ref().map(|key| format!("{name} ({})", key.join(", ")));
-        let facts = [Some(operator.changelog.to_owned()), key("upsert key", &operator.upsert_key), key("shuffle key", &operator.shuffle_key)];
+        let key = |name, key: &Option<Vec<String>>| {
+            key.as_ref().map(|key| format!("{name} ({})", key.join(", ")))
+        };
+        let facts = [
+            Some(operator.changelog.to_owned()),
+            key("upsert key", &operator.upsert_key),
+            key("shuffle key", &operator.shuffle_key),
+        ];
         text += &format!("    {}\n", facts.into_iter().flatten().collect::<Vec<_>>().join("; "));
         if let Some(stores) = &operator.stores {
-            text += &format!("    stores {stores}; {}\n", if operator.unbounded { "grows without bound" } else { "bounded" });
+            text += &format!(
+                "    stores {stores}; {}\n",
+                if operator.unbounded { "grows without bound" } else { "bounded" }
+            );
         }
     }
     Explanation { text, operators }
@@ -68,7 +78,8 @@ fn describe(plan: &Plan, id: NodeId) -> OperatorExplanation {
     let is_live = |node: &Node| !matches!(node.step, Step::Values { .. });
     operator.unbounded &= node.inputs.iter().any(|input| is_live(&plan.nodes[*input]));
     if node.step.has_ttl() {
-        operator.unbounded &= matches!(&node.step, Step::Join(join) if join.ttls_ms.contains(&None));
+        operator.unbounded &=
+            matches!(&node.step, Step::Join(join) if join.ttls_ms.contains(&None));
         operator.stores = operator.stores.map(|stores| format!("{stores}, until its TTL ends"));
     }
     operator
@@ -79,12 +90,20 @@ fn describe_step(plan: &Plan, step: &Step, operator: &mut OperatorExplanation) {
     let input = |side: usize| &plan.nodes[node.inputs[side]];
     let columns = operator.detail.clone();
     let mut keyed = |key: Vec<String>, stores: String, unbounded: bool| {
-        (operator.shuffle_key, operator.stores, operator.unbounded) = (Some(key), Some(stores), unbounded);
+        (operator.shuffle_key, operator.stores, operator.unbounded) =
+            (Some(key), Some(stores), unbounded);
     };
     let (kind, detail) = match step {
         Step::Source { scan, .. } => {
             let skips = scan.wanted.iter().all(|ranges| !ranges.is_empty());
-            ("source", format!("{} ({columns}){}", scan.table, if skips { ", skipping lake data that the filters rule out" } else { "" }))
+            (
+                "source",
+                format!(
+                    "{} ({columns}){}",
+                    scan.table,
+                    if skips { ", skipping lake data that the filters rule out" } else { "" }
+                ),
+            )
         }
         Step::Values { rows, .. } => ("values", format!("{} rows", rows.len())),
         Step::Project(exprs) => ("project", show(input(0), exprs).join(", ")),
@@ -93,29 +112,58 @@ fn describe_step(plan: &Plan, step: &Step, operator: &mut OperatorExplanation) {
         Step::Weigh(factor) => ("weigh", show(input(0), [factor]).concat()),
         Step::Unnest { collection, .. } => ("unnest", show(input(0), [collection]).concat()),
         Step::Changelog(step) => {
-            let stores = if step.key.is_some() { "the latest row of each key, and a marker for each deleted key" } else { "the arrival of each row" };
-            keyed(pick(input(0), step.key.as_ref().unwrap_or(&step.payload)), stores.to_owned(), true);
+            let stores = if step.key.is_some() {
+                "the latest row of each key, and a marker for each deleted key"
+            } else {
+                "the arrival of each row"
+            };
+            keyed(
+                pick(input(0), step.key.as_ref().unwrap_or(&step.payload)),
+                stores.to_owned(),
+                true,
+            );
             (if step.key.is_some() { "upsert" } else { "changelog" }, columns)
         }
         Step::Aggregate(step) => {
             let keeps_values = |call: &&crate::plan::AggregateCall| {
-                call.distinct || call.function == Function::Collect || matches!(call.function, Function::Min | Function::Max) && input(0).is_updating
+                call.distinct
+                    || call.function == Function::Collect
+                    || matches!(call.function, Function::Min | Function::Max)
+                        && input(0).is_updating
             };
             let multisets = step.calls.iter().filter(keeps_values).count();
-            let values = if multisets > 0 { format!(", and the distinct values of {multisets} of its calls") } else { String::new() };
-            keyed(show(input(0), &step.keys), format!("one accumulator per key{values}"), !step.keys.is_empty() || multisets > 0);
+            let values = if multisets > 0 {
+                format!(", and the distinct values of {multisets} of its calls")
+            } else {
+                String::new()
+            };
+            keyed(
+                show(input(0), &step.keys),
+                format!("one accumulator per key{values}"),
+                !step.keys.is_empty() || multisets > 0,
+            );
             ("aggregate", columns)
         }
         Step::Join(join) => {
             let key = |side: usize| show(input(side), join.keys.iter().map(|key| &key.sides[side]));
-            let kept = |side: usize| match input(side).is_unique_on(join.keys.iter().map(|key| &key.sides[side])) {
+            let kept = |side: usize| match input(side)
+                .is_unique_on(join.keys.iter().map(|key| &key.sides[side]))
+            {
                 true => "one row per key",
                 false => "every row",
             };
-            keyed(key(0), format!("{} of the left side and {} of the right", kept(0), kept(1)), true);
-            let names = [pick(input(0), &join.payloads[0]), pick(input(1), &join.payloads[1])].concat();
-            let equalities = key(0).into_iter().zip(key(1)).map(|(left, right)| format!("{left} = {right}"));
-            let condition: Vec<_> = equalities.chain(join.residual.iter().map(|residual| residual.show(&names))).collect();
+            keyed(
+                key(0),
+                format!("{} of the left side and {} of the right", kept(0), kept(1)),
+                true,
+            );
+            let names =
+                [pick(input(0), &join.payloads[0]), pick(input(1), &join.payloads[1])].concat();
+            let equalities =
+                key(0).into_iter().zip(key(1)).map(|(left, right)| format!("{left} = {right}"));
+            let condition: Vec<_> = equalities
+                .chain(join.residual.iter().map(|residual| residual.show(&names)))
+                .collect();
             let kind = match join.kind {
                 JoinKind::Inner => "inner join",
                 JoinKind::Left => "left join",
@@ -124,28 +172,63 @@ fn describe_step(plan: &Plan, step: &Step, operator: &mut OperatorExplanation) {
                 JoinKind::Anti => "anti join",
                 JoinKind::Mark => "mark join",
             };
-            (kind, if condition.is_empty() { "every pair".to_owned() } else { condition.join(" AND ") })
+            (
+                kind,
+                if condition.is_empty() {
+                    "every pair".to_owned()
+                } else {
+                    condition.join(" AND ")
+                },
+            )
         }
         Step::Rank(rank) => {
             let limit = rank.limit.filter(|limit| *limit < i64::MAX as u64);
             let cap = limit.filter(|_| !input(0).is_updating);
-            let stores = cap.map_or("every row, since one that leaves must be replaced".to_owned(), |cap| format!("the first {cap} of each key's rows"));
-            keyed(show(input(0), &rank.partition), stores, cap.is_none() || !rank.partition.is_empty());
+            let stores = cap
+                .map_or("every row, since one that leaves must be replaced".to_owned(), |cap| {
+                    format!("the first {cap} of each key's rows")
+                });
+            keyed(
+                show(input(0), &rank.partition),
+                stores,
+                cap.is_none() || !rank.partition.is_empty(),
+            );
             let keys = show(input(0), rank.order.iter().map(|key| &key.expr));
-            let order: Vec<_> = keys.iter().zip(&rank.order).map(|(name, key)| format!("{name}{}", if key.descending { " DESC" } else { "" })).collect();
+            let order: Vec<_> = keys
+                .iter()
+                .zip(&rank.order)
+                .map(|(name, key)| format!("{name}{}", if key.descending { " DESC" } else { "" }))
+                .collect();
             let kind = if limit == Some(1) { "deduplicate" } else { "top-n" };
-            (kind, format!("first {} by {}", limit.map_or("rows".to_owned(), |limit| limit.to_string()), order.join(", ")))
+            (
+                kind,
+                format!(
+                    "first {} by {}",
+                    limit.map_or("rows".to_owned(), |limit| limit.to_string()),
+                    order.join(", ")
+                ),
+            )
         }
         Step::Log(inner) => {
             describe_step(plan, inner, operator);
             (operator.kind, format!("{}, emitting every change", operator.detail))
         }
         Step::Store { key, is_unique } => {
-            let stores = if *is_unique { "each row under its key" } else { "each distinct row with its number of copies" };
+            let stores = if *is_unique {
+                "each row under its key"
+            } else {
+                "each distinct row with its number of copies"
+            };
             keyed(pick(node, key), stores.to_owned(), !key.is_empty());
-            let owners = plan.views.iter().filter(|view| view.stores.iter().any(|store| store.node == operator.id));
+            let owners = plan
+                .views
+                .iter()
+                .filter(|view| view.stores.iter().any(|store| store.node == operator.id));
             let is_index = matches!(input(0).step, Step::Store { .. });
-            (if is_index { "index" } else { "view" }, owners.map(|view| view.name.as_str()).collect::<Vec<_>>().join(", "))
+            (
+                if is_index { "index" } else { "view" },
+                owners.map(|view| view.name.as_str()).collect::<Vec<_>>().join(", "),
+            )
         }
     };
     (operator.kind, operator.detail) = (kind, detail);

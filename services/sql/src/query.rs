@@ -39,7 +39,10 @@ pub struct Query {
 
 /// `find` gives the plan of a job (named or not) and the index of a view in it, or the reason why
 /// the caller may not read it.
-pub fn plan_query(select: &Select, mut find: impl FnMut(Option<&str>, &str) -> Result<(Arc<Plan>, usize)>) -> Result<Query> {
+pub fn plan_query(
+    select: &Select,
+    mut find: impl FnMut(Option<&str>, &str) -> Result<(Arc<Plan>, usize)>,
+) -> Result<Query> {
     let mut resolve = |graph: &mut Graph, parts: &[Name]| {
         let (plan, view) = match parts {
             [view] => find(None, &view.text)?,
@@ -51,14 +54,22 @@ pub fn plan_query(select: &Select, mut find: impl FnMut(Option<&str>, &str) -> R
         // Each mention gets a source of its own, so that each can be read by its own key.
         let wanted = vec![Vec::new(); graph.nodes.len() + 1];
         let scan = Scan { table: view.name.clone(), columns, wanted };
-        let node = graph.add(Step::Source { scan, fields: view.fields.clone(), unique_key: view.key.clone() }, &[])?;
+        let node = graph.add(
+            Step::Source { scan, fields: view.fields.clone(), unique_key: view.key.clone() },
+            &[],
+        )?;
         Ok(Relation::of(graph, node))
     };
     let mut binder = Binder::default();
     binder.resolver = Some(&mut resolve);
     let selected = binder.unlimited(&select.0, None)?;
     let mut selected = binder.settle(selected)?;
-    let fields: Vec<_> = selected.relation.columns.iter().map(|Column { name, expr, .. }| Field::new(name, expr.ty.clone())).collect();
+    let fields: Vec<_> = selected
+        .relation
+        .columns
+        .iter()
+        .map(|Column { name, expr, .. }| Field::new(name, expr.ty.clone()))
+        .collect();
     let mut exprs = selected.relation.exprs();
     for key in &mut selected.order_by {
         let position = exprs.iter().position(|expr| *expr == key.expr).unwrap_or(exprs.len());
@@ -69,10 +80,19 @@ pub fn plan_query(select: &Select, mut find: impl FnMut(Option<&str>, &str) -> R
     let graph = prune(&push_filters(&binder.graph, &mut roots)?, &mut roots)?;
     binder.check_refusals(&graph)?;
     let (limit, offset) = (count(select.0.limit.as_ref())?, count(select.0.offset.as_ref())?);
-    let mut query = Query { nodes: graph.nodes, root: roots[0], fields, order: selected.order_by, limit, offset, parameters: 0 };
+    let mut query = Query {
+        nodes: graph.nodes,
+        root: roots[0],
+        fields,
+        order: selected.order_by,
+        limit,
+        offset,
+        parameters: 0,
+    };
     query.parameters = query.parameter_uses().iter().map(|(index, _)| index + 1).max().unwrap_or(0);
     match query.parameter_uses().iter().find(|(_, ty)| ty.kind == Kind::Null) {
-        Some((index, _)) => Err(error!(InvalidSql, "nothing gives ${} a type", index + 1).with_hint("Write CAST($1 AS type).")),
+        Some((index, _)) => Err(error!(InvalidSql, "nothing gives ${} a type", index + 1)
+            .with_hint("Write CAST($1 AS type).")),
         None => Ok(query),
     }
 }
@@ -81,16 +101,33 @@ fn count(expr: Option<&ast::Expr>) -> Result<Option<Expr>> {
     let Some(expr) = expr else { return Ok(None) };
     match &expr.form {
         Form::Constant(constant) if constant.ty.kind.is_integer() => Ok(Some(constant.clone())),
-        Form::Parameter(index) => Ok(Some(Expr::leaf(Op::Parameter(*index), Kind::BigInt.or_null()))),
-        _ => Err(error!(InvalidSql, "LIMIT and OFFSET take a whole number or a parameter").at(expr.at)),
+        Form::Parameter(index) => {
+            Ok(Some(Expr::leaf(Op::Parameter(*index), Kind::BigInt.or_null())))
+        }
+        _ => {
+            Err(error!(InvalidSql, "LIMIT and OFFSET take a whole number or a parameter")
+                .at(expr.at))
+        }
     }
 }
 
 impl Query {
     fn parameter_uses(&mut self) -> Vec<(usize, Type)> {
         let mut uses = Vec::new();
-        for expr in self.nodes.iter_mut().flat_map(|node| node.step.exprs_mut()).chain(&mut self.limit).chain(&mut self.offset) {
-            expr.visit(&mut |part| uses.extend(if let Op::Parameter(index) = part.op { Some((index, part.ty.clone())) } else { None }));
+        for expr in self
+            .nodes
+            .iter_mut()
+            .flat_map(|node| node.step.exprs_mut())
+            .chain(&mut self.limit)
+            .chain(&mut self.offset)
+        {
+            expr.visit(&mut |part| {
+                uses.extend(if let Op::Parameter(index) = part.op {
+                    Some((index, part.ty.clone()))
+                } else {
+                    None
+                })
+            });
         }
         uses
     }

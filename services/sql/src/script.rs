@@ -27,7 +27,8 @@ struct Served {
 
 pub fn plan_script(sql: &str) -> Result<Script> {
     let (mut parser, mut binder) = (Parser::new(sql)?, Binder::default());
-    let (mut catalogs, mut tables, mut served) = (Vec::<CatalogDefinition>::new(), Vec::new(), Vec::<Served>::new());
+    let (mut catalogs, mut tables, mut served) =
+        (Vec::<CatalogDefinition>::new(), Vec::new(), Vec::<Served>::new());
     let mut warnings = Vec::new();
     let taken = |name: &Name| error!(InvalidSql, "`{}` is defined twice", name.text).at(name.at);
     while let Some(statement) = parser.statement()? {
@@ -36,7 +37,11 @@ pub fn plan_script(sql: &str) -> Result<Script> {
                 warnings.extend(binder.settings.set(&setting, !served.is_empty())?);
                 continue;
             }
-            Statement::Catalog { name, .. } if catalogs.iter().any(|catalog| catalog.name == name.text) => return Err(taken(&name)),
+            Statement::Catalog { name, .. }
+                if catalogs.iter().any(|catalog| catalog.name == name.text) =>
+            {
+                return Err(taken(&name));
+            }
             Statement::Catalog { name, options } => {
                 catalogs.push(CatalogDefinition { name: name.text, options });
                 continue;
@@ -46,7 +51,8 @@ pub fn plan_script(sql: &str) -> Result<Script> {
                 continue;
             }
             Statement::Table(table) => {
-                let (definition, relation) = binder.table(&table).map_err(|error| error.at(table.name.at))?;
+                let (definition, relation) =
+                    binder.table(&table).map_err(|error| error.at(table.name.at))?;
                 tables.push(definition);
                 (table.name, relation)
             }
@@ -55,7 +61,13 @@ pub fn plan_script(sql: &str) -> Result<Script> {
                 if view.is_materialized {
                     let declared_key = positions(&relation, &view.primary_key)?;
                     let (name, relation) = (view.name.clone(), relation.clone());
-                    served.push(Served { name, comment: view.comment, relation, declared_key, indexes: Vec::new() });
+                    served.push(Served {
+                        name,
+                        comment: view.comment,
+                        relation,
+                        declared_key,
+                        indexes: Vec::new(),
+                    });
                 }
                 (view.name, relation)
             }
@@ -68,7 +80,9 @@ pub fn plan_script(sql: &str) -> Result<Script> {
     if served.is_empty() {
         return Err(error!(InvalidSql, "the script has no materialized view")
             .at(Location { line: 1, column: 1 })
-            .with_hint("Add CREATE MATERIALIZED VIEW name AS SELECT ...; only those are kept and served."));
+            .with_hint(
+                "Add CREATE MATERIALIZED VIEW name AS SELECT ...; only those are kept and served.",
+            ));
     }
     Ok(Script { catalogs, tables, plan: optimize(binder, &served, &mut warnings)?, warnings })
 }
@@ -88,7 +102,9 @@ fn positions(relation: &Relation, names: &[Name]) -> Result<Vec<usize>> {
 fn add_index(served: &mut [Served], view: &Name, columns: &[Name]) -> Result<()> {
     let Some(position) = served.iter().position(|served| served.name.text == view.text) else {
         let names = served.iter().map(|served| served.name.text.as_str());
-        return Err(error!(InvalidSql, "there is no materialized view `{}`", view.text).at(view.at).suggest(&view.text, names));
+        return Err(error!(InvalidSql, "there is no materialized view `{}`", view.text)
+            .at(view.at)
+            .suggest(&view.text, names));
     };
     let columns = positions(&served[position].relation, columns)?;
     served[position].indexes.push(columns);
@@ -98,9 +114,12 @@ fn add_index(served: &mut [Served], view: &Name, columns: &[Name]) -> Result<()>
 fn bind_view(binder: &mut Binder, view: &ast::View) -> Result<Relation> {
     let query = &view.query;
     if view.is_materialized && !query.order_by.is_empty() && query.limit.is_none() {
-        return Err(error!(Unsupported, "ORDER BY without LIMIT is not supported in a view, whose rows have no order")
-            .at(query.order_by[0].expr.at)
-            .with_hint("Add a LIMIT, or order when you read, with an index on the column."));
+        return Err(error!(
+            Unsupported,
+            "ORDER BY without LIMIT is not supported in a view, whose rows have no order"
+        )
+        .at(query.order_by[0].expr.at)
+        .with_hint("Add a LIMIT, or order when you read, with an index on the column."));
     }
     let mut relation = binder.relation(query)?;
     let names: Vec<_> = view.columns.iter().map(|(name, _)| name.clone()).collect();
@@ -121,12 +140,24 @@ fn optimize(binder: Binder, served: &[Served], warnings: &mut Vec<String>) -> Re
     }
     let mut graph = prune(&graph, &mut roots)?;
     binder.check_refusals(&graph)?;
-    let is_unbounded = |step: &Step| matches!(if let Step::Log(inner) = step { inner } else { step }, Step::Rank(Rank { limit: None, .. }));
+    let is_unbounded = |step: &Step| {
+        matches!(
+            if let Step::Log(inner) = step { inner } else { step },
+            Step::Rank(Rank { limit: None, .. })
+        )
+    };
     if graph.nodes.iter().any(|node| is_unbounded(&node.step)) {
-        return Err(error!(Unsupported, "ROW_NUMBER is supported only for Top-N and deduplication")
-            .with_hint("Filter on it in the query around it, as in WHERE row_number <= 10."));
+        return Err(error!(
+            Unsupported,
+            "ROW_NUMBER is supported only for Top-N and deduplication"
+        )
+        .with_hint("Filter on it in the query around it, as in WHERE row_number <= 10."));
     }
-    let views = roots.iter().zip(served).map(|(root, view)| store(&mut graph, *root, view)).collect::<Result<_>>()?;
+    let views = roots
+        .iter()
+        .zip(served)
+        .map(|(root, view)| store(&mut graph, *root, view))
+        .collect::<Result<_>>()?;
     let mut plan = Plan { nodes: graph.nodes, views, time_zone: binder.settings.time_zone };
     let zone = plan.zone();
     find_ranges(&mut plan.nodes, zone);
@@ -134,13 +165,22 @@ fn optimize(binder: Binder, served: &[Served], warnings: &mut Vec<String>) -> Re
 }
 
 /// Makes a declared key hold where the query does not: of the rows that share it, the latest shows.
-fn enforce_key(graph: &mut Graph, root: NodeId, view: &Served, warnings: &mut Vec<String>) -> Result<NodeId> {
-    let partition: Vec<_> = view.declared_key.iter().map(|column| graph[root].column(*column)).collect();
+fn enforce_key(
+    graph: &mut Graph,
+    root: NodeId,
+    view: &Served,
+    warnings: &mut Vec<String>,
+) -> Result<NodeId> {
+    let partition: Vec<_> =
+        view.declared_key.iter().map(|column| graph[root].column(*column)).collect();
     if partition.is_empty() || graph[root].is_unique_on(&partition) {
         return Ok(root);
     }
     let list = |key: &[usize]| {
-        let names: Option<Vec<_>> = key.iter().map(|column| Some(view.relation.columns.get(*column)?.name.as_str())).collect();
+        let names: Option<Vec<_>> = key
+            .iter()
+            .map(|column| Some(view.relation.columns.get(*column)?.name.as_str()))
+            .collect();
         names.map(|names| format!("({})", names.join(", ")))
     };
     warnings.push(format!(
@@ -152,31 +192,63 @@ fn enforce_key(graph: &mut Graph, root: NodeId, view: &Served, warnings: &mut Ve
         if graph[root].is_updating { "every row of the query" } else { "one row per key" },
         if view.relation.order.is_some() { "latest" } else { "one with the smallest values" },
     ));
-    let order = view.relation.order.iter().map(|order| SortKey { descending: true, ..SortKey::ascending(order.clone()) }).collect();
+    let order = view
+        .relation
+        .order
+        .iter()
+        .map(|order| SortKey { descending: true, ..SortKey::ascending(order.clone()) })
+        .collect();
     let payload = (0..graph.width(root)).collect();
-    graph.add(Step::Rank(Rank { partition, order, limit: Some(1), payload, with_rank: false, ttl_ms: None }), &[root])
+    graph.add(
+        Step::Rank(Rank {
+            partition,
+            order,
+            limit: Some(1),
+            payload,
+            with_rank: false,
+            ttl_ms: None,
+        }),
+        &[root],
+    )
 }
 
 fn store(graph: &mut Graph, root: NodeId, view: &Served) -> Result<View> {
     let columns = &view.relation.columns;
-    let key = if view.declared_key.is_empty() { graph[root].unique_keys.first().cloned() } else { Some(view.declared_key.clone()) };
+    let key = if view.declared_key.is_empty() {
+        graph[root].unique_keys.first().cloned()
+    } else {
+        Some(view.declared_key.clone())
+    };
     let identity = key.clone().unwrap_or_else(|| (0..columns.len()).collect());
     let mut stores: Vec<Store> = Vec::new();
     for indexed in std::iter::once(&Vec::new()).chain(&view.indexes) {
-        let order: Vec<_> = indexed.iter().chain(identity.iter().filter(|column| !indexed.contains(column))).copied().collect();
+        let order: Vec<_> = indexed
+            .iter()
+            .chain(identity.iter().filter(|column| !indexed.contains(column)))
+            .copied()
+            .collect();
         // An index follows the view's own store, which knows the row that each change replaces.
         let input = stores.first().map_or(root, |store| store.node);
         let node = match stores.iter().find(|store| store.key == order) {
             Some(same) => same.node,
-            None => graph.add(Step::Store { key: order.clone(), is_unique: key.is_some() }, &[input])?,
+            None => {
+                graph.add(Step::Store { key: order.clone(), is_unique: key.is_some() }, &[input])?
+            }
         };
-        graph.nodes[node].fields.iter_mut().zip(columns).for_each(|(field, column)| field.name.clone_from(&column.name));
+        graph.nodes[node]
+            .fields
+            .iter_mut()
+            .zip(columns)
+            .for_each(|(field, column)| field.name.clone_from(&column.name));
         stores.push(Store { node, indexed: indexed.clone(), key: order });
     }
     Ok(View {
         name: view.name.text.clone(),
         comment: view.comment.clone(),
-        fields: columns.iter().map(|column| Field::new(&column.name, column.expr.ty.clone())).collect(),
+        fields: columns
+            .iter()
+            .map(|column| Field::new(&column.name, column.expr.ty.clone()))
+            .collect(),
         column_comments: columns.iter().map(|column| column.comment.clone()).collect(),
         key,
         stores,

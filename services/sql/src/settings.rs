@@ -49,7 +49,11 @@ impl Settings {
     pub fn set(&mut self, setting: &Setting, has_views: bool) -> Result<Option<String>> {
         match setting.key.as_str() {
             STATE_TTL => self.ttl_ms = parse_ttl(setting)?,
-            TIME_ZONE if has_views => return Err(setting.invalid("must come before the first view: a job has one time zone")),
+            TIME_ZONE if has_views => {
+                return Err(
+                    setting.invalid("must come before the first view: a job has one time zone")
+                );
+            }
             TIME_ZONE if Zone::parse(&setting.value).is_none() => {
                 return Err(setting.invalid("must be a zone such as 'Europe/Paris' or 'GMT+02:00'"));
             }
@@ -58,7 +62,11 @@ impl Settings {
             key if TUNING_PREFIXES.iter().any(|prefix| key.starts_with(prefix)) => {
                 return Ok(Some(setting.no_effect()));
             }
-            key => return Err(setting.invalid("is unknown").suggest(key, [STATE_TTL, TIME_ZONE, RUNTIME_MODE])),
+            key => {
+                return Err(setting
+                    .invalid("is unknown")
+                    .suggest(key, [STATE_TTL, TIME_ZONE, RUNTIME_MODE]));
+            }
         }
         Ok(None)
     }
@@ -66,8 +74,18 @@ impl Settings {
 
 /// A bare number is milliseconds, and zero means that nothing expires.
 pub fn parse_ttl(setting: &Setting) -> Result<Option<u64>> {
-    let text = setting.value.replace(' ', "").to_lowercase().replace("milliseconds", "ms").replace("millisecond", "ms");
-    let millis = text.parse().ok().or_else(|| humantime::parse_duration(&text).ok()?.as_millis().try_into().ok());
-    let millis = millis.filter(|millis| *millis < 1 << 50).ok_or_else(|| setting.invalid("must be a duration such as '30 min' or '1 d'"))?;
+    let text = setting
+        .value
+        .replace(' ', "")
+        .to_lowercase()
+        .replace("milliseconds", "ms")
+        .replace("millisecond", "ms");
+    let millis = text
+        .parse()
+        .ok()
+        .or_else(|| humantime::parse_duration(&text).ok()?.as_millis().try_into().ok());
+    let millis = millis
+        .filter(|millis| *millis < 1 << 50)
+        .ok_or_else(|| setting.invalid("must be a duration such as '30 min' or '1 d'"))?;
     Ok((millis > 0).then_some(millis))
 }

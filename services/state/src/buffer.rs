@@ -63,7 +63,9 @@ impl Buffer {
     /// Where `sub` is, or else where it belongs.
     #[inline]
     pub fn find(&self, sub: &[u8]) -> Result<Place, Place> {
-        let compare = |entry: &Entry| if sub.is_empty() { entry.sub.len().cmp(&0) } else { self.slice(&entry.sub).cmp(sub) };
+        let compare = |entry: &Entry| {
+            if sub.is_empty() { entry.sub.len().cmp(&0) } else { self.slice(&entry.sub).cmp(sub) }
+        };
         let last = self.chunks.len() - 1;
         let end = self.chunks[last].len();
         match self.chunks[last].last().map(compare) {
@@ -71,14 +73,22 @@ impl Buffer {
             Some(Ordering::Equal) => Ok((last, end - 1)),
             Some(Ordering::Greater) => {
                 let chunk = self.chunks[1..].partition_point(|chunk| compare(&chunk[0]).is_le());
-                self.chunks[chunk].binary_search_by(compare).map(|index| (chunk, index)).map_err(|index| (chunk, index))
+                self.chunks[chunk]
+                    .binary_search_by(compare)
+                    .map(|index| (chunk, index))
+                    .map_err(|index| (chunk, index))
             }
         }
     }
 
     /// Notes what lies underneath `sub`, at the place that [`Self::find`] gave.
     #[inline]
-    pub fn insert(&mut self, (mut chunk, mut index): Place, sub: &[u8], stored: Option<&[u8]>) -> Place {
+    pub fn insert(
+        &mut self,
+        (mut chunk, mut index): Place,
+        sub: &[u8],
+        stored: Option<&[u8]>,
+    ) -> Place {
         if self.chunks[chunk].len() == CHUNK_ENTRIES {
             let split = if index == CHUNK_ENTRIES { index } else { CHUNK_ENTRIES / 2 };
             let upper = self.chunks[chunk].split_off(split);
@@ -88,18 +98,28 @@ impl Buffer {
             }
         }
         let (sub, value) = (self.copy(sub), stored.map(|stored| self.copy(stored)));
-        self.chunks[chunk].insert(index, Entry { sub, value, stored_bytes: stored.map(|stored| stored.len() as u32), is_dirty: false });
+        self.chunks[chunk].insert(
+            index,
+            Entry {
+                sub,
+                value,
+                stored_bytes: stored.map(|stored| stored.len() as u32),
+                is_dirty: false,
+            },
+        );
         (chunk, index)
     }
 
     #[inline]
     pub fn set(&mut self, (chunk, index): Place, value: Option<&[u8]>) {
-        let range = value.map(|value| match self.chunks[chunk][index].value.clone().filter(|old| old.len() >= value.len()) {
-            Some(old) => {
-                self.arena[old.start as usize..][..value.len()].copy_from_slice(value);
-                old.start..old.start + value.len() as u32
+        let range = value.map(|value| {
+            match self.chunks[chunk][index].value.clone().filter(|old| old.len() >= value.len()) {
+                Some(old) => {
+                    self.arena[old.start as usize..][..value.len()].copy_from_slice(value);
+                    old.start..old.start + value.len() as u32
+                }
+                None => self.copy(value),
             }
-            None => self.copy(value),
         });
         let entry = &mut self.chunks[chunk][index];
         (entry.value, entry.is_dirty) = (range, true);
@@ -114,7 +134,15 @@ impl Buffer {
         let [Ok(first) | Err(first), Ok(last) | Err(last)] = [self.find(start), self.find(end)];
         (first.0..last.0 + 1).flat_map(move |chunk| {
             let entries = &self.chunks[chunk];
-            entries.get(if chunk == first.0 { first.1 } else { 0 }..if chunk == last.0 { last.1 } else { entries.len() }).unwrap_or_default()
+            entries
+                .get(
+                    if chunk == first.0 { first.1 } else { 0 }..if chunk == last.0 {
+                        last.1
+                    } else {
+                        entries.len()
+                    },
+                )
+                .unwrap_or_default()
         })
     }
 

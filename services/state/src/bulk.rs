@@ -25,11 +25,22 @@ impl BulkLoad {
     /// Files wait in `directory`, which must be on the store's file system.
     pub fn new(store: Store, directory: &Path) -> Self {
         let options = [false, true].map(|filters_prefixes| store.storage.options(filters_prefixes));
-        Self { store, directory: directory.to_owned(), options, next_file: AtomicUsize::new(0), finished: Mutex::default() }
+        Self {
+            store,
+            directory: directory.to_owned(),
+            options,
+            next_file: AtomicUsize::new(0),
+            finished: Mutex::default(),
+        }
     }
 
     pub(crate) fn writer(&self, is_hashed: bool) -> SstWriter<'_> {
-        SstWriter { load: self, options: &self.options[usize::from(is_hashed)], open: None, bytes: 0 }
+        SstWriter {
+            load: self,
+            options: &self.options[usize::from(is_hashed)],
+            open: None,
+            bytes: 0,
+        }
     }
 
     /// Moves the files finished so far into the store.
@@ -37,7 +48,11 @@ impl BulkLoad {
         let files = std::mem::take(&mut *self.finished.lock());
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
-        if files.is_empty() { Ok(()) } else { self.store.db.ingest_external_file_opts(&options, files).map_err(failed) }
+        if files.is_empty() {
+            Ok(())
+        } else {
+            self.store.db.ingest_external_file_opts(&options, files).map_err(failed)
+        }
     }
 
     pub fn finish(self) -> Result<Store> {
@@ -60,7 +75,10 @@ impl SstWriter<'_> {
         let (file, _) = match &mut self.open {
             Some(open) => open,
             closed => {
-                let path = self.load.directory.join(format!("{}.sst", self.load.next_file.fetch_add(1, Relaxed)));
+                let path = self
+                    .load
+                    .directory
+                    .join(format!("{}.sst", self.load.next_file.fetch_add(1, Relaxed)));
                 let file = SstFileWriter::create(self.options);
                 file.open(&path).map_err(failed)?;
                 closed.insert((file, path))

@@ -31,7 +31,11 @@ impl<'a> Epoch<'a> {
 
     pub(crate) fn check_room(&self, more_bytes: usize) -> Result<()> {
         if self.bytes.load(Relaxed) + more_bytes > self.limit_bytes {
-            bail!(LimitExceeded, "one step would change more than {} MiB of state", self.limit_bytes >> 20);
+            bail!(
+                LimitExceeded,
+                "one step would change more than {} MiB of state",
+                self.limit_bytes >> 20
+            );
         }
         Ok(())
     }
@@ -49,14 +53,25 @@ impl<'a> Epoch<'a> {
 
     /// Removes up to `most` of a node's timers that fall in `times_ms`, and calls `wake` with the key
     /// of each. Gives the time before which none is left.
-    pub fn fire_timers(&self, node: usize, times_ms: std::ops::Range<u64>, most: usize, mut wake: impl FnMut(&[u8]) -> Result<()>) -> Result<u64> {
-        let [start, end] = [times_ms.start, times_ms.end].map(|at_ms| layout::timer(node, at_ms, &[]));
+    pub fn fire_timers(
+        &self,
+        node: usize,
+        times_ms: std::ops::Range<u64>,
+        most: usize,
+        mut wake: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<u64> {
+        let [start, end] =
+            [times_ms.start, times_ms.end].map(|at_ms| layout::timer(node, at_ms, &[]));
         let key_start = start.len();
-        let mut cursor = Cursor::new(start, end, false, false, |options| self.store.db.raw_iterator_opt(options));
+        let mut cursor = Cursor::new(start, end, false, false, |options| {
+            self.store.db.raw_iterator_opt(options)
+        });
         let (mut writes, mut reached_ms) = (Writes::default(), times_ms.end);
         while let Some((timer, _)) = cursor.entry()? {
             if writes.deletes.len() == most {
-                reached_ms = u64::from_be_bytes(*timer[..key_start].last_chunk().expect("a timer holds its time"));
+                reached_ms = u64::from_be_bytes(
+                    *timer[..key_start].last_chunk().expect("a timer holds its time"),
+                );
                 break;
             }
             wake(&timer[key_start..])?;
@@ -72,7 +87,8 @@ impl<'a> Epoch<'a> {
     }
 
     pub fn commit(self) -> Result<Committed> {
-        let (mut batch, writes) = (WriteBatch::with_capacity_bytes(self.bytes.into_inner()), self.writes.into_inner());
+        let (mut batch, writes) =
+            (WriteBatch::with_capacity_bytes(self.bytes.into_inner()), self.writes.into_inner());
         for Writes { puts, deletes } in &writes {
             deletes.iter().for_each(|(key, _)| batch.delete(key));
             puts.iter().for_each(|(key, value)| batch.put(key, value));
@@ -91,7 +107,8 @@ pub struct Committed(Vec<Writes>);
 impl Committed {
     /// The keys of a view that it changed.
     pub fn keys(&self, node: usize) -> impl Iterator<Item = &[u8]> {
-        let entries = self.0.iter().flat_map(|writes| writes.puts.iter().chain(writes.deletes.iter()));
+        let entries =
+            self.0.iter().flat_map(|writes| writes.puts.iter().chain(writes.deletes.iter()));
         entries.filter_map(move |(key, _)| key.strip_prefix(&layout::table(node)))
     }
 }

@@ -58,7 +58,12 @@ pub struct KeyState<'a> {
 }
 
 impl<'a> KeyState<'a> {
-    pub fn new(destination: Destination<'a>, spill: &'a Spill, node: usize, is_hashed: bool) -> Self {
+    pub fn new(
+        destination: Destination<'a>,
+        spill: &'a Spill,
+        node: usize,
+        is_hashed: bool,
+    ) -> Self {
         Self {
             destination,
             spill,
@@ -68,7 +73,11 @@ impl<'a> KeyState<'a> {
             path: layout::table(node).to_vec(),
             key_end: layout::TABLE_BYTES,
             buffer: Buffer::default(),
-            files: if let Destination::Bulk(load) = destination { Some(load.writer(is_hashed)) } else { None },
+            files: if let Destination::Bulk(load) = destination {
+                Some(load.writer(is_hashed))
+            } else {
+                None
+            },
             writes: Writes::default(),
             scratch: None,
             timers: None,
@@ -89,7 +98,9 @@ impl<'a> KeyState<'a> {
     fn underneath(&self, sub: &[u8]) -> Option<&Store> {
         match (&self.destination, &self.scratch) {
             (Destination::Epoch(epoch), _) => Some(epoch.store),
-            (_, Some(Scratch { load, last_sub: Some(last), .. })) if *sub <= **last => Some(&load.store),
+            (_, Some(Scratch { load, last_sub: Some(last), .. })) if *sub <= **last => {
+                Some(&load.store)
+            }
             _ => None,
         }
     }
@@ -103,7 +114,11 @@ impl<'a> KeyState<'a> {
         match self.buffer.find(sub) {
             Ok(place) => Ok(place),
             Err(place) => {
-                let stored = self.underneath(sub).map(|store| store.db.get(self.path_to(sub))).transpose().map_err(failed)?;
+                let stored = self
+                    .underneath(sub)
+                    .map(|store| store.db.get(self.path_to(sub)))
+                    .transpose()
+                    .map_err(failed)?;
                 Ok(self.buffer.insert(place, sub, stored.flatten().as_deref()))
             }
         }
@@ -134,7 +149,8 @@ impl<'a> KeyState<'a> {
     pub fn next_page(&self, scan: &mut Scan, most: usize) -> Result<bool> {
         scan.page.clear();
         if !scan.is_done {
-            scan.is_done = self.read_range([&scan.start, &scan.end], false, most, &mut scan.page)?;
+            scan.is_done =
+                self.read_range([&scan.start, &scan.end], false, most, &mut scan.page)?;
         }
         if !scan.is_done {
             scan.start.clear();
@@ -145,21 +161,40 @@ impl<'a> KeyState<'a> {
     }
 
     /// Appends up to `most` entries from `start` up to but not including `end`; true if that was all.
-    pub fn read_range(&self, [start, end]: [&[u8]; 2], reverse: bool, most: usize, page: &mut Page) -> Result<bool> {
+    pub fn read_range(
+        &self,
+        [start, end]: [&[u8]; 2],
+        reverse: bool,
+        most: usize,
+        page: &mut Page,
+    ) -> Result<bool> {
         let mut stored = self.underneath(start).map(|store| {
-            Cursor::new(self.path_to(start), self.path_to(end), reverse, true, |options| store.db.raw_iterator_opt(options))
+            Cursor::new(self.path_to(start), self.path_to(end), reverse, true, |options| {
+                store.db.raw_iterator_opt(options)
+            })
         });
         let mut entries = self.buffer.range(start, end).map(|entry| self.buffer.read(entry));
         let mut next_buffered = || if reverse { entries.next_back() } else { entries.next() };
         let mut buffered = next_buffered();
         while page.len() < most && page.bytes() < BATCH_BYTES {
-            let below = stored.as_ref().map(Cursor::entry).transpose()?.flatten().map(|(path, value)| (&path[self.key_end..], value));
+            let below = stored
+                .as_ref()
+                .map(Cursor::entry)
+                .transpose()?
+                .flatten()
+                .map(|(path, value)| (&path[self.key_end..], value));
             let (take_buffered, skip_below) = match (buffered, below) {
                 (None, None) => return Ok(true),
-                (Some((sub, _)), Some((other, _))) => (sub == other || (sub < other) != reverse, sub == other),
+                (Some((sub, _)), Some((other, _))) => {
+                    (sub == other || (sub < other) != reverse, sub == other)
+                }
                 (buffered, _) => (buffered.is_some(), false),
             };
-            let entry = if take_buffered { buffered.and_then(|(sub, value)| Some((sub, value?))) } else { below };
+            let entry = if take_buffered {
+                buffered.and_then(|(sub, value)| Some((sub, value?)))
+            } else {
+                below
+            };
             entry.into_iter().for_each(|(sub, value)| page.push(sub, value));
             if take_buffered {
                 buffered = next_buffered();
@@ -178,19 +213,31 @@ impl<'a> KeyState<'a> {
             self.writes.puts.push(&key, &[]);
             return Ok(());
         }
-        self.timers.get_or_insert_with(|| Sorter::new(self.spill)).push(Record { key: &key, order: &[], value: &[] })
+        self.timers.get_or_insert_with(|| Sorter::new(self.spill)).push(Record {
+            key: &key,
+            order: &[],
+            value: &[],
+        })
     }
 
     /// Hands each changed entry to `write`, counts it, and empties the buffer.
     #[inline]
-    fn drain(buffer: &mut Buffer, path: &mut Vec<u8>, key_end: usize, usage: &mut Usage, mut write: impl FnMut(&[u8], Option<&[u8]>) -> Result<()>) -> Result<()> {
+    fn drain(
+        buffer: &mut Buffer,
+        path: &mut Vec<u8>,
+        key_end: usize,
+        usage: &mut Usage,
+        mut write: impl FnMut(&[u8], Option<&[u8]>) -> Result<()>,
+    ) -> Result<()> {
         for entry in buffer.entries().filter(|entry| entry.is_dirty) {
             let (sub, value) = buffer.read(entry);
             path.truncate(key_end);
             if !sub.is_empty() {
                 path.extend_from_slice(sub);
             }
-            for (sign, bytes) in [(-1, entry.stored_bytes.map(|bytes| bytes as usize)), (1, value.map(<[u8]>::len))] {
+            for (sign, bytes) in
+                [(-1, entry.stored_bytes.map(|bytes| bytes as usize)), (1, value.map(<[u8]>::len))]
+            {
                 usage.rows += bytes.map_or(0, |_| sign);
                 usage.bytes += bytes.map_or(0, |bytes| sign * (path.len() + bytes) as i64);
             }
@@ -207,7 +254,9 @@ impl<'a> KeyState<'a> {
         let bytes = self.buffer.bytes();
         match self.destination {
             Destination::Epoch(epoch) => epoch.check_room(bytes)?,
-            Destination::Nowhere(limit) if bytes > limit => bail!(LimitExceeded, "the query needs more than {limit} bytes for one key"),
+            Destination::Nowhere(limit) if bytes > limit => {
+                bail!(LimitExceeded, "the query needs more than {limit} bytes for one key")
+            }
             Destination::Bulk(load) if bytes > self.share.bytes() => self.spill_key(load)?,
             _ => {}
         }
@@ -221,13 +270,24 @@ impl<'a> KeyState<'a> {
             none => {
                 let directory = TempDir::new_in(&self.spill.directory)?;
                 let store = load.store.storage.open(&directory.path().join("store"))?;
-                none.insert(Scratch { load: BulkLoad::new(store, directory.path()), last_sub: None, _directory: directory })
+                none.insert(Scratch {
+                    load: BulkLoad::new(store, directory.path()),
+                    last_sub: None,
+                    _directory: directory,
+                })
             }
         };
-        let last = self.buffer.entries().next_back().map(|entry| self.buffer.read(entry).0.to_vec());
+        let last =
+            self.buffer.entries().next_back().map(|entry| self.buffer.read(entry).0.to_vec());
         scratch.last_sub = scratch.last_sub.take().max(last);
         let mut file = scratch.load.writer(true);
-        Self::drain(&mut self.buffer, &mut self.path, self.key_end, &mut self.usage, |key, value| file.write(key, value))?;
+        Self::drain(
+            &mut self.buffer,
+            &mut self.path,
+            self.key_end,
+            &mut self.usage,
+            |key, value| file.write(key, value),
+        )?;
         file.close()?;
         scratch.load.ingest()
     }
@@ -237,11 +297,18 @@ impl<'a> KeyState<'a> {
     pub fn end(&mut self) -> Result<()> {
         let Self { buffer, path, key_end, usage, writes, .. } = self;
         match (self.destination, &mut self.files) {
-            (Destination::Bulk(load), _) if self.scratch.as_ref().is_some_and(|scratch| scratch.last_sub.is_some()) => self.end_spilled(load),
-            (_, Some(files)) => Self::drain(buffer, path, *key_end, usage, |key, value| files.write(key, value)),
+            (Destination::Bulk(load), _)
+                if self.scratch.as_ref().is_some_and(|scratch| scratch.last_sub.is_some()) =>
+            {
+                self.end_spilled(load)
+            }
+            (_, Some(files)) => {
+                Self::drain(buffer, path, *key_end, usage, |key, value| files.write(key, value))
+            }
             (Destination::Epoch(epoch), _) => {
                 Self::drain(buffer, path, *key_end, usage, |key, value| {
-                    if value.is_some() { &mut writes.puts } else { &mut writes.deletes }.push(key, value.unwrap_or_default());
+                    if value.is_some() { &mut writes.puts } else { &mut writes.deletes }
+                        .push(key, value.unwrap_or_default());
                     Ok(())
                 })?;
                 epoch.check_room(writes.puts.bytes() + writes.deletes.bytes())
@@ -257,8 +324,12 @@ impl<'a> KeyState<'a> {
     fn end_spilled(&mut self, load: &BulkLoad) -> Result<()> {
         self.spill_key(load)?;
         let (start, end) = (self.path_to(&[]), self.path_to(&[AFTER_ALL; 2]));
-        let (Some(scratch), Some(files)) = (self.scratch.take(), &mut self.files) else { unreachable!("only a bulk load spills") };
-        let mut cursor = Cursor::new(start, end, false, true, |options| scratch.load.store.db.raw_iterator_opt(options));
+        let (Some(scratch), Some(files)) = (self.scratch.take(), &mut self.files) else {
+            unreachable!("only a bulk load spills")
+        };
+        let mut cursor = Cursor::new(start, end, false, true, |options| {
+            scratch.load.store.db.raw_iterator_opt(options)
+        });
         while let Some((key, value)) = cursor.entry()? {
             files.write(key, Some(value))?;
             cursor.step();
@@ -273,7 +344,8 @@ impl<'a> KeyState<'a> {
                 files.close()?;
                 let mut timers = self.timers.map(Sorter::finish).transpose()?.unwrap_or_default();
                 timers.limit_fan_in(self.spill)?;
-                let (mut timers, mut file) = (timers.merge(&KeyRange::default())?, load.writer(false));
+                let (mut timers, mut file) =
+                    (timers.merge(&KeyRange::default())?, load.writer(false));
                 while let Some(timer) = timers.peek() {
                     file.write(timer.key, Some(&[]))?;
                     timers.advance()?;

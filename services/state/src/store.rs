@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LogLevel, Options, ReadOptions,
-    SliceTransform, WriteBufferManager,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LogLevel,
+    Options, ReadOptions, SliceTransform, WriteBufferManager,
 };
 use thawline_core::memory::Budget;
 use thawline_core::{Result, parallel};
@@ -24,7 +24,11 @@ pub struct Storage {
 impl Storage {
     pub fn new(budget: Budget) -> Self {
         let cache = Cache::new_hyper_clock_cache(budget.cache_bytes(), 0);
-        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(budget.memtable_bytes(), false, cache.clone());
+        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(
+            budget.memtable_bytes(),
+            false,
+            cache.clone(),
+        );
         Self { budget, cache, memtables }
     }
 
@@ -41,7 +45,9 @@ impl Storage {
         let mut options = Options::default();
         options.set_block_based_table_factory(&table);
         if filters_prefixes {
-            options.set_prefix_extractor(SliceTransform::create_fixed_prefix(layout::TABLE_BYTES + layout::HASH_BYTES));
+            options.set_prefix_extractor(SliceTransform::create_fixed_prefix(
+                layout::TABLE_BYTES + layout::HASH_BYTES,
+            ));
         }
         options.create_if_missing(true);
         options.set_compression_type(DBCompressionType::Lz4);
@@ -60,7 +66,10 @@ impl Storage {
 
     /// Opens the store in `directory`, or makes an empty one.
     pub fn open(&self, directory: &Path) -> Result<Store> {
-        Ok(Store { db: Arc::new(DB::open(&self.options(true), directory).map_err(failed)?), storage: self.clone() })
+        Ok(Store {
+            db: Arc::new(DB::open(&self.options(true), directory).map_err(failed)?),
+            storage: self.clone(),
+        })
     }
 }
 
@@ -95,7 +104,12 @@ self_cell::self_cell!(
 pub struct Snapshot(Pinned);
 
 impl Snapshot {
-    pub fn get<T>(&self, node: usize, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+    pub fn get<T>(
+        &self,
+        node: usize,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<Option<T>> {
         let value = self.0.borrow_dependent().get_pinned([&layout::table(node), key].concat());
         Ok(value.map_err(failed)?.map(|value| read(&value)))
     }
@@ -109,9 +123,13 @@ impl Snapshot {
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let table = layout::table(node);
-        let mut cursor = Cursor::new([&table, start].concat(), [&table, end].concat(), reverse, false, |options| {
-            self.0.borrow_dependent().raw_iterator_opt(options)
-        });
+        let mut cursor = Cursor::new(
+            [&table, start].concat(),
+            [&table, end].concat(),
+            reverse,
+            false,
+            |options| self.0.borrow_dependent().raw_iterator_opt(options),
+        );
         while let Some((key, value)) = cursor.entry()? {
             if visit(&key[layout::TABLE_BYTES..], value)?.is_break() {
                 return Ok(ControlFlow::Break(()));
@@ -130,13 +148,23 @@ pub(crate) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     /// `is_one_key` says that the range lies within one key's state, which the filters cover.
-    pub fn new(start: Vec<u8>, end: Vec<u8>, reverse: bool, is_one_key: bool, open: impl FnOnce(ReadOptions) -> DBRawIterator<'a>) -> Self {
+    pub fn new(
+        start: Vec<u8>,
+        end: Vec<u8>,
+        reverse: bool,
+        is_one_key: bool,
+        open: impl FnOnce(ReadOptions) -> DBRawIterator<'a>,
+    ) -> Self {
         let mut options = ReadOptions::default();
         options.set_total_order_seek(reverse || !is_one_key);
         options.set_iterate_lower_bound(start.clone());
         options.set_iterate_upper_bound(end);
         let mut iterator = open(options);
-        if reverse { iterator.seek_to_last() } else { iterator.seek(start) }
+        if reverse {
+            iterator.seek_to_last()
+        } else {
+            iterator.seek(start)
+        }
         Self { iterator, reverse }
     }
 

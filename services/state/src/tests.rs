@@ -14,7 +14,8 @@ fn exercise(state: &mut KeyState, key: u8, model: &mut Model, steps: usize, rand
     layout::write_hashed(&mut hashed, |out| out.push(key));
     state.begin(&hashed);
     for step in 0..steps {
-        let [sub, other] = [(); 2].map(|()| random.random_range(0..4000_u16).to_be_bytes().to_vec());
+        let [sub, other] =
+            [(); 2].map(|()| random.random_range(0..4000_u16).to_be_bytes().to_vec());
         assert_eq!(state.get(&other).unwrap(), model.get(&other).map(Vec::as_slice));
         let value = random.random_bool(0.7).then(|| vec![step as u8; random.random_range(0..300)]);
         state.set(&sub, value.as_deref()).unwrap();
@@ -23,7 +24,8 @@ fn exercise(state: &mut KeyState, key: u8, model: &mut Model, steps: usize, rand
         if step % 50 == 0 && sub < other {
             let (reverse, mut page) = (random.random(), Page::default());
             state.read_range([&sub, &other], reverse, 20, &mut page).unwrap();
-            let mut expected: Vec<_> = model.range(sub..other).map(|(sub, value)| (&sub[..], &value[..])).collect();
+            let mut expected: Vec<_> =
+                model.range(sub..other).map(|(sub, value)| (&sub[..], &value[..])).collect();
             if reverse {
                 expected.reverse();
             }

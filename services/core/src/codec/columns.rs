@@ -28,7 +28,9 @@ impl<'a> ColumnEncoder<'a> {
             DataType::Boolean => Values::Bool(array.as_boolean().values()),
             DataType::Int64 => Values::Int(array.as_primitive::<Int64Type>().values()),
             DataType::Float64 => Values::Float(array.as_primitive::<Float64Type>().values()),
-            DataType::Decimal128(..) => Values::Decimal(array.as_primitive::<Decimal128Type>().values()),
+            DataType::Decimal128(..) => {
+                Values::Decimal(array.as_primitive::<Decimal128Type>().values())
+            }
             DataType::Utf8 => {
                 let text = array.as_string::<i32>();
                 Values::Bytes(text.value_offsets(), text.value_data())
@@ -75,7 +77,9 @@ impl<'a> ColumnEncoder<'a> {
             Values::Decimal(values) => super::write_wide(values[row], out),
             Values::Bytes(offsets, bytes) => super::write_bytes(&bytes[range(offsets)], out),
             Values::List(offsets, items) => {
-                super::write_nested(out, |out| range(offsets).for_each(|item| items.write(item, out)));
+                super::write_nested(out, |out| {
+                    range(offsets).for_each(|item| items.write(item, out))
+                });
             }
             Values::Row(fields) => super::write_nested(out, |out| fields.write(row, out)),
         }
@@ -83,7 +87,13 @@ impl<'a> ColumnEncoder<'a> {
 
     /// Writes bytes that sort as `ORDER BY` asks. They cannot be read back.
     #[inline]
-    pub fn write_sort_key(&self, row: usize, descending: bool, nulls_first: bool, out: &mut Vec<u8>) {
+    pub fn write_sort_key(
+        &self,
+        row: usize,
+        descending: bool,
+        nulls_first: bool,
+        out: &mut Vec<u8>,
+    ) {
         if self.is_null(row) {
             return out.push(if nulls_first { NULL } else { NULL_LAST });
         }

@@ -21,13 +21,20 @@ impl Frame {
     #[inline]
     pub fn read(bytes: &[u8]) -> Self {
         let (header, [key, order, value]) = match bytes[..SHORT_HEADER] {
-            [key, order, value] if key != LONG_FRAME => (SHORT_HEADER, [key, order, value].map(usize::from)),
+            [key, order, value] if key != LONG_FRAME => {
+                (SHORT_HEADER, [key, order, value].map(usize::from))
+            }
             _ => {
                 let (words, _) = bytes[1..LONG_HEADER].as_chunks::<4>();
                 (LONG_HEADER, [0, 1, 2].map(|part| u32::from_le_bytes(words[part]) as usize))
             }
         };
-        Self { header, key: header + key, order: header + key + order, value: header + key + order + value }
+        Self {
+            header,
+            key: header + key,
+            order: header + key + order,
+            value: header + key + order + value,
+        }
     }
 
     #[inline]

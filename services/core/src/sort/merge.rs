@@ -32,7 +32,8 @@ impl<'a> Merge<'a> {
             return node - self.cursors.len();
         }
         let (left, right) = (self.play(2 * node), self.play(2 * node + 1));
-        let (winner, loser) = if self.is_before(right, left) { (right, left) } else { (left, right) };
+        let (winner, loser) =
+            if self.is_before(right, left) { (right, left) } else { (left, right) };
         self.tree[node] = loser;
         winner
     }

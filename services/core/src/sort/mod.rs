@@ -60,7 +60,14 @@ pub struct Sorter {
 impl Sorter {
     pub fn new(spill: &Spill) -> Self {
         let (spill, share) = (spill.clone(), spill.budget.open_buffer());
-        Self { spill, share, buffer: Buffer::default(), check_at_bytes: 0, file: None, runs: Vec::new() }
+        Self {
+            spill,
+            share,
+            buffer: Buffer::default(),
+            check_at_bytes: 0,
+            file: None,
+            runs: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, record: Record) -> Result<()> {

@@ -97,8 +97,9 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     /// Stands on the first record in `range`, if there is one.
     pub fn open(run: &'a Run, range: &KeyRange) -> Result<Option<Self>> {
-        let last_block_before =
-            |key: &[u8]| run.blocks.partition_point(|block| *block.first_key < *key).saturating_sub(1);
+        let last_block_before = |key: &[u8]| {
+            run.blocks.partition_point(|block| *block.first_key < *key).saturating_sub(1)
+        };
         let mut cursor = Self {
             run,
             next_block: last_block_before(&range.start),
@@ -165,7 +166,9 @@ impl<'a> Cursor<'a> {
                 buffer.resize((end - block.start) as usize, 0);
                 file.read_exact_at(buffer, block.start)?;
             }
-            None => self.block = Cow::Borrowed(&self.run.memory[block.start as usize..end as usize]),
+            None => {
+                self.block = Cow::Borrowed(&self.run.memory[block.start as usize..end as usize])
+            }
         }
         Ok(true)
     }

@@ -11,8 +11,9 @@ fn ranges_of_spilled_runs_give_every_record_in_order() {
             let length = random.random_range(0..longest);
             (0..length).map(|_| u8::from(random.random_bool(0.02))).collect()
         };
-        let mut records: Vec<_> =
-            (0..count).map(|i| (Value::from(bytes(12)).encoded(), bytes(if i % 9 == 0 { 400 } else { 9 }))).collect();
+        let mut records: Vec<_> = (0..count)
+            .map(|i| (Value::from(bytes(12)).encoded(), bytes(if i % 9 == 0 { 400 } else { 9 })))
+            .collect();
         let spill = Spill { directory: std::env::temp_dir().into(), budget: Budget::new(0) };
         let mut sorted = Sorted::default();
         for records in records.chunks(per_sorter) {

@@ -13,7 +13,13 @@ use crate::changes::Changes;
 use crate::output::Emit;
 
 fn removals<'a>(step: &Changelog, changes: &'a Changes) -> impl Iterator<Item = bool> + 'a {
-    changes.batch.column(step.change).as_primitive::<Int64Type>().values().iter().map(|code| Change::removes(*code))
+    changes
+        .batch
+        .column(step.change)
+        .as_primitive::<Int64Type>()
+        .values()
+        .iter()
+        .map(|code| Change::removes(*code))
 }
 
 /// Keeps each key's latest version: its order, whether the row exists, and the row.
@@ -32,22 +38,33 @@ pub struct Upsert {
 impl Upsert {
     pub fn new(step: &Changelog) -> Self {
         let key = step.key.as_deref().unwrap_or_default();
-        let places_in_key = step.payload.iter().map(|column| key.iter().position(|part| part == column)).collect();
+        let places_in_key =
+            step.payload.iter().map(|column| key.iter().position(|part| part == column)).collect();
         let rest = step.payload.iter().copied().filter(|column| !key.contains(column)).collect();
-        Self { step: step.clone(), places_in_key, rest, versions: Default::default(), row: Vec::new() }
+        Self {
+            step: step.clone(),
+            places_in_key,
+            rest,
+            versions: Default::default(),
+            row: Vec::new(),
+        }
     }
 
     /// The part of a version that shows in the output, if the row exists.
     fn shown<'a>(&self, mut version: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
         let order = (!version.is_empty()).then(|| codec::take(&mut version))?;
-        codec::read_bool(&mut version).then_some((version, if self.step.with_order { order } else { &[] }))
+        codec::read_bool(&mut version)
+            .then_some((version, if self.step.with_order { order } else { &[] }))
     }
 }
 
 impl Operator for Upsert {
     fn shuffle(&mut self, _: usize, changes: &Changes, out: &mut Shuffle) -> Result<()> {
         let key = RowEncoder::new(changes.columns(self.step.key.as_deref().unwrap_or_default()));
-        let (order, rest) = (ColumnEncoder::new(changes.batch.column(self.step.order)), RowEncoder::new(changes.columns(&self.rest)));
+        let (order, rest) = (
+            ColumnEncoder::new(changes.batch.column(self.step.order)),
+            RowEncoder::new(changes.columns(&self.rest)),
+        );
         removals(&self.step, changes).enumerate().try_for_each(|(row, removes)| {
             let version = |out: &mut Vec<u8>| {
                 order.write(row, out);
@@ -80,7 +97,11 @@ impl Operator for Upsert {
             let Some((mut rest, order)) = shown else { continue };
             row.clear();
             for place in &self.places_in_key {
-                row.extend_from_slice(place.and_then(|place| codec::values(group.key()).nth(place)).unwrap_or_else(|| codec::take(&mut rest)));
+                row.extend_from_slice(
+                    place
+                        .and_then(|place| codec::values(group.key()).nth(place))
+                        .unwrap_or_else(|| codec::take(&mut rest)),
+                );
             }
             out.row(&[&row, order], weight)?;
         }
@@ -106,9 +127,16 @@ impl Arrivals {
 
 impl Operator for Arrivals {
     fn shuffle(&mut self, _: usize, changes: &Changes, out: &mut Shuffle) -> Result<()> {
-        let (key, order) = (RowEncoder::new(changes.columns(&self.step.payload)), ColumnEncoder::new(changes.batch.column(self.step.order)));
+        let (key, order) = (
+            RowEncoder::new(changes.columns(&self.step.payload)),
+            ColumnEncoder::new(changes.batch.column(self.step.order)),
+        );
         removals(&self.step, changes).enumerate().try_for_each(|(row, removes)| {
-            out.push(|out| key.write(row, out), |out| order.write(row, out), |out| codec::write_int(if removes { -1 } else { 1 }, out))
+            out.push(
+                |out| key.write(row, out),
+                |out| order.write(row, out),
+                |out| codec::write_int(if removes { -1 } else { 1 }, out),
+            )
         })
     }
 
@@ -138,6 +166,10 @@ impl Operator for Arrivals {
                 out.row(&[group.key(), order], weight.signum())?;
             }
         }
-        if early == early_before { Ok(()) } else { add_count(state, &[], early - early_before, false, &mut self.scratch).map(drop) }
+        if early == early_before {
+            Ok(())
+        } else {
+            add_count(state, &[], early - early_before, false, &mut self.scratch).map(drop)
+        }
     }
 }

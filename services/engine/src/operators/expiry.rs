@@ -19,14 +19,25 @@ const ALARM: &[u8] = &[AFTER_ALL];
 
 impl Alarm {
     pub fn read(state: &mut KeyState) -> Result<Option<Self>> {
-        let read = |mut stored: &[u8]| Self { deadline_ms: codec::read_int(&mut stored) as u64, timer_ms: codec::read_int(&mut stored) as u64 };
+        let read = |mut stored: &[u8]| Self {
+            deadline_ms: codec::read_int(&mut stored) as u64,
+            timer_ms: codec::read_int(&mut stored) as u64,
+        };
         Ok(state.get(ALARM)?.map(read))
     }
 
     /// Moves the deadline. A timer that is still ahead stays, and is renewed when it fires.
-    pub fn set(old: Option<Self>, deadline_ms: Option<u64>, now_ms: u64, state: &mut KeyState) -> Result<()> {
+    pub fn set(
+        old: Option<Self>,
+        deadline_ms: Option<u64>,
+        now_ms: u64,
+        state: &mut KeyState,
+    ) -> Result<()> {
         let Some(deadline_ms) = deadline_ms else { return state.set(ALARM, None) };
-        let timer_ms = match old.map(|old| old.timer_ms).filter(|timer_ms| (now_ms..=deadline_ms).contains(timer_ms)) {
+        let timer_ms = match old
+            .map(|old| old.timer_ms)
+            .filter(|timer_ms| (now_ms..=deadline_ms).contains(timer_ms))
+        {
             Some(timer_ms) => timer_ms,
             None => state.wake_at(deadline_ms).map(|()| deadline_ms)?,
         };
@@ -34,7 +45,9 @@ impl Alarm {
             return Ok(());
         }
         let mut stored = Vec::new();
-        [deadline_ms, timer_ms].into_iter().for_each(|time| codec::write_int(time as i64, &mut stored));
+        [deadline_ms, timer_ms]
+            .into_iter()
+            .for_each(|time| codec::write_int(time as i64, &mut stored));
         state.set(ALARM, Some(&stored))
     }
 }

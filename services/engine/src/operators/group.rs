@@ -26,7 +26,16 @@ pub struct Group<'a> {
 impl<'a> Group<'a> {
     pub fn new(merge: Merge<'a>, is_hashed: bool, now_ms: u64) -> Self {
         let hash_bytes = if is_hashed { HASH_BYTES } else { 0 };
-        Self { merge, stored_key: Vec::new(), hash_bytes, is_on_key: false, tick: Vec::new(), now_ms, changes: 0, records: 0 }
+        Self {
+            merge,
+            stored_key: Vec::new(),
+            hash_bytes,
+            is_on_key: false,
+            tick: Vec::new(),
+            now_ms,
+            changes: 0,
+            records: 0,
+        }
     }
 
     /// Starts on the next key, and gives it as it is stored.
@@ -45,15 +54,23 @@ impl<'a> Group<'a> {
 
     #[inline]
     pub fn peek(&self) -> Option<Record<'_>> {
-        let record = self.is_on_key.then(|| self.merge.peek())?.filter(|record| record.order.first() != WAKE.first())?;
-        if self.tick.is_empty() { Some(record) } else { Some(Record { order: record.order.strip_prefix(&self.tick[..])?, ..record }) }
+        let record = self
+            .is_on_key
+            .then(|| self.merge.peek())?
+            .filter(|record| record.order.first() != WAKE.first())?;
+        if self.tick.is_empty() {
+            Some(record)
+        } else {
+            Some(Record { order: record.order.strip_prefix(&self.tick[..])?, ..record })
+        }
     }
 
     /// Moves past the record that [`Self::peek`] shows.
     #[inline]
     pub fn advance(&mut self) -> Result<()> {
         self.merge.advance()?;
-        self.is_on_key = self.merge.peek().is_some_and(|record| is_same(record.key, &self.stored_key));
+        self.is_on_key =
+            self.merge.peek().is_some_and(|record| is_same(record.key, &self.stored_key));
         self.changes += 1;
         self.records += 1;
         Ok(())

@@ -31,12 +31,16 @@ impl Interner {
         write(keys);
         self.rows += 1;
         let hash = xxh3_64(&keys[start..]);
-        if let Some(number) = table.find(hash, |number| *key_at(keys, ends, *number as usize) == keys[start..]) {
+        if let Some(number) =
+            table.find(hash, |number| *key_at(keys, ends, *number as usize) == keys[start..])
+        {
             keys.truncate(start);
             return *number as usize;
         }
         ends.push(keys.len() as u32);
-        table.insert_unique(hash, ends.len() as u32 - 1, |number| xxh3_64(key_at(keys, ends, *number as usize)));
+        table.insert_unique(hash, ends.len() as u32 - 1, |number| {
+            xxh3_64(key_at(keys, ends, *number as usize))
+        });
         ends.len() - 1
     }
 

@@ -42,13 +42,29 @@ struct Side {
 
 impl Side {
     fn read(&self, mut value: &[u8]) -> Entry {
-        let mut next = |is_stored: bool, otherwise| if is_stored { codec::read_int(&mut value) } else { otherwise };
-        Entry { copies: next(true, 0), matches: next(self.counts_matches, 0), deadline_ms: next(self.ttl_ms.is_some(), i64::MAX) as u64 }
+        let mut next = |is_stored: bool, otherwise| {
+            if is_stored { codec::read_int(&mut value) } else { otherwise }
+        };
+        Entry {
+            copies: next(true, 0),
+            matches: next(self.counts_matches, 0),
+            deadline_ms: next(self.ttl_ms.is_some(), i64::MAX) as u64,
+        }
     }
 
-    fn write(&self, sub: &[u8], entry: Entry, state: &mut KeyState, scratch: &mut Vec<u8>) -> Result<()> {
+    fn write(
+        &self,
+        sub: &[u8],
+        entry: Entry,
+        state: &mut KeyState,
+        scratch: &mut Vec<u8>,
+    ) -> Result<()> {
         scratch.clear();
-        let fields = [Some(entry.copies), self.counts_matches.then_some(entry.matches), self.ttl_ms.map(|_| entry.deadline_ms as i64)];
+        let fields = [
+            Some(entry.copies),
+            self.counts_matches.then_some(entry.matches),
+            self.ttl_ms.map(|_| entry.deadline_ms as i64),
+        ];
         fields.into_iter().flatten().for_each(|field| codec::write_int(field, scratch));
         state.set(sub, (entry.copies != 0).then_some(scratch))
     }
@@ -81,10 +97,14 @@ impl Join {
             let payload = step.payloads[side].clone();
             Ok(Side {
                 keys: compile(step.keys.iter().map(|key| &key.sides[side]), zone)?,
-                kinds: payload.iter().map(|column| inputs[side].fields[*column].ty.kind.clone()).collect(),
+                kinds: payload
+                    .iter()
+                    .map(|column| inputs[side].fields[*column].ty.kind.clone())
+                    .collect(),
                 padding: vec![NULL; payload.len()],
                 payload,
-                counts_matches: step.kind == JoinKind::Full || side == 0 && step.kind != JoinKind::Inner,
+                counts_matches: step.kind == JoinKind::Full
+                    || side == 0 && step.kind != JoinKind::Inner,
                 ttl_ms: step.ttls_ms[side],
             })
         };
@@ -92,7 +112,11 @@ impl Join {
             kind: step.kind,
             sides: [side(0)?, side(1)?],
             nulls_match: step.keys.iter().map(|key| key.nulls_match).collect(),
-            residual: step.residual.as_ref().map(|residual| Compiled::new(residual, zone)).transpose()?,
+            residual: step
+                .residual
+                .as_ref()
+                .map(|residual| Compiled::new(residual, zone))
+                .transpose()?,
             chunk: Page::default(),
             tallies: Vec::new(),
             scan: Scan::default(),
@@ -101,35 +125,69 @@ impl Join {
     }
 
     /// Emits what a row shows by itself, which depends only on whether it has a match.
-    fn emit_alone(&self, side: usize, row: &[u8], is_matched: bool, weight: i64, out: &mut dyn Emit) -> Result<()> {
+    fn emit_alone(
+        &self,
+        side: usize,
+        row: &[u8],
+        is_matched: bool,
+        weight: i64,
+        out: &mut dyn Emit,
+    ) -> Result<()> {
         match (self.kind, is_matched) {
-            (JoinKind::Left | JoinKind::Full, false) if side == 0 => out.row(&[row, &self.sides[1].padding], weight),
+            (JoinKind::Left | JoinKind::Full, false) if side == 0 => {
+                out.row(&[row, &self.sides[1].padding], weight)
+            }
             (JoinKind::Full, false) => out.row(&[&self.sides[0].padding, row], weight),
             (JoinKind::Semi, true) | (JoinKind::Anti, false) => out.row(&[row], weight),
-            (JoinKind::Mark, _) => out.row(&[row, &thawline_core::Value::Bool(is_matched).encoded()], weight),
+            (JoinKind::Mark, _) => {
+                out.row(&[row, &thawline_core::Value::Bool(is_matched).encoded()], weight)
+            }
             _ => Ok(()),
         }
     }
 
     /// Whether each pair meets the residual condition, the chunk's rows varying fastest.
-    fn test_pairs(&self, residual: &Compiled, side: usize, chunk: &[ArrayRef]) -> Result<BooleanArray> {
+    fn test_pairs(
+        &self,
+        residual: &Compiled,
+        side: usize,
+        chunk: &[ArrayRef],
+    ) -> Result<BooleanArray> {
         let (changed, stored) = (self.chunk.len() as u32, self.scan.page.len() as u32);
-        let picks = [(0..stored).flat_map(|_| 0..changed).collect::<UInt32Array>(), (0..stored * changed).map(|pair| pair / changed).collect()];
-        let mut parts = [(chunk, &picks[0]), (&self.sides[1 - side].decode(&self.scan.page)?[..], &picks[1])];
+        let picks = [
+            (0..stored).flat_map(|_| 0..changed).collect::<UInt32Array>(),
+            (0..stored * changed).map(|pair| pair / changed).collect(),
+        ];
+        let mut parts =
+            [(chunk, &picks[0]), (&self.sides[1 - side].decode(&self.scan.page)?[..], &picks[1])];
         parts.rotate_left(side);
-        let columns = parts.iter().flat_map(|(columns, picks)| columns.iter().map(|column| take(column, *picks, None)));
-        Ok(residual.evaluate(&column::batch(columns.collect::<Result<_, _>>()?, picks[0].len())?)?.as_boolean().clone())
+        let columns = parts
+            .iter()
+            .flat_map(|(columns, picks)| columns.iter().map(|column| take(column, *picks, None)));
+        Ok(residual
+            .evaluate(&column::batch(columns.collect::<Result<_, _>>()?, picks[0].len())?)?
+            .as_boolean()
+            .clone())
     }
 
     /// Joins the chunk with every stored row of the other side.
-    fn probe(&mut self, side: usize, now_ms: u64, state: &mut KeyState, out: &mut dyn Emit) -> Result<()> {
+    fn probe(
+        &mut self,
+        side: usize,
+        now_ms: u64,
+        state: &mut KeyState,
+        out: &mut dyn Emit,
+    ) -> Result<()> {
         let other = 1 - side;
         let mut decoded = None;
         self.scan.under(&[TAGS[other]]);
-        while state.next_page(&mut self.scan, (4 * BATCH_ROWS / self.chunk.len()).min(CHUNK_ROWS))? {
+        while state
+            .next_page(&mut self.scan, (4 * BATCH_ROWS / self.chunk.len()).min(CHUNK_ROWS))?
+        {
             let passes = match &self.residual {
                 Some(residual) => {
-                    let chunk = decoded.take().map_or_else(|| self.sides[side].decode(&self.chunk), Ok)?;
+                    let chunk =
+                        decoded.take().map_or_else(|| self.sides[side].decode(&self.chunk), Ok)?;
                     Some(self.test_pairs(residual, side, decoded.insert(chunk))?)
                 }
                 None => None,
@@ -141,13 +199,18 @@ impl Join {
                 }
                 for (changed, (weight, matches)) in self.tallies.iter_mut().enumerate() {
                     let pair = index * self.chunk.len() + changed;
-                    if passes.as_ref().is_some_and(|passes| !(arrow::array::Array::is_valid(passes, pair) && passes.value(pair))) {
+                    if passes.as_ref().is_some_and(|passes| {
+                        !(arrow::array::Array::is_valid(passes, pair) && passes.value(pair))
+                    }) {
                         continue;
                     }
                     (*matches, gained) = (*matches + entry.copies, gained + *weight);
                     if self.kind.emits_pairs() {
                         let row = &self.chunk.get(changed).0[1..];
-                        out.row(&if side == 0 { [row, &sub[1..]] } else { [&sub[1..], row] }, multiply(*weight, entry.copies)?)?;
+                        out.row(
+                            &if side == 0 { [row, &sub[1..]] } else { [&sub[1..], row] },
+                            multiply(*weight, entry.copies)?,
+                        )?;
                     }
                 }
                 if gained != 0 && self.sides[other].counts_matches {
@@ -157,25 +220,45 @@ impl Join {
                         self.emit_alone(other, &sub[1..], matches > 0, entry.copies, out)?;
                     }
                     state.assume(sub, Some(value));
-                    self.sides[other].write(sub, Entry { matches, ..entry }, state, &mut self.scratch)?;
+                    self.sides[other].write(
+                        sub,
+                        Entry { matches, ..entry },
+                        state,
+                        &mut self.scratch,
+                    )?;
                 }
             }
         }
         Ok(())
     }
 
-    fn apply_chunk(&mut self, side: usize, now_ms: u64, state: &mut KeyState, out: &mut dyn Emit) -> Result<()> {
+    fn apply_chunk(
+        &mut self,
+        side: usize,
+        now_ms: u64,
+        state: &mut KeyState,
+        out: &mut dyn Emit,
+    ) -> Result<()> {
         self.probe(side, now_ms, state, out)?;
         let own = &self.sides[side];
         for ((sub, _), &(weight, matches)) in self.chunk.iter().zip(&self.tallies) {
-            let stored = state.get(sub)?.map(|value| own.read(value)).filter(|entry| entry.deadline_ms >= now_ms);
+            let stored = state
+                .get(sub)?
+                .map(|value| own.read(value))
+                .filter(|entry| entry.deadline_ms >= now_ms);
             // A retraction undoes what was emitted, even if the partners have expired since.
             let matches = stored.filter(|_| weight < 0).map_or(matches, |entry| entry.matches);
             if own.counts_matches {
                 self.emit_alone(side, &sub[1..], matches > 0, weight, out)?;
             }
-            let copies = (stored.unwrap_or_default().copies + weight).max(own.ttl_ms.map_or(i64::MIN, |_| 0));
-            own.write(sub, Entry { copies, matches, deadline_ms: now_ms + own.ttl_ms.unwrap_or(0) }, state, &mut self.scratch)?;
+            let copies = (stored.unwrap_or_default().copies + weight)
+                .max(own.ttl_ms.map_or(i64::MIN, |_| 0));
+            own.write(
+                sub,
+                Entry { copies, matches, deadline_ms: now_ms + own.ttl_ms.unwrap_or(0) },
+                state,
+                &mut self.scratch,
+            )?;
         }
         self.chunk.clear();
         self.tallies.clear();
@@ -193,7 +276,12 @@ impl Join {
                     match side.read(value).deadline_ms {
                         deadline_ms if deadline_ms < now_ms => state.set(sub, None)?,
                         // Waiting part of a TTL keeps a busy key from being scanned for every row.
-                        deadline_ms => next_ms = next_ms.into_iter().chain([deadline_ms.max(now_ms + ttl_ms / 4)]).min(),
+                        deadline_ms => {
+                            next_ms = next_ms
+                                .into_iter()
+                                .chain([deadline_ms.max(now_ms + ttl_ms / 4)])
+                                .min()
+                        }
                     }
                 }
             }
@@ -205,8 +293,11 @@ impl Join {
 impl Operator for Join {
     fn shuffle(&mut self, side: usize, changes: &Changes, out: &mut Shuffle) -> Result<()> {
         let keys = changes.evaluate(&self.sides[side].keys)?;
-        let (key, payload) = (RowEncoder::new(&keys), RowEncoder::new(changes.columns(&self.sides[side].payload)));
-        let strict: Vec<_> = (0..keys.len()).filter(|part| !self.nulls_match[*part] && keys[*part].null_count() > 0).collect();
+        let (key, payload) =
+            (RowEncoder::new(&keys), RowEncoder::new(changes.columns(&self.sides[side].payload)));
+        let strict: Vec<_> = (0..keys.len())
+            .filter(|part| !self.nulls_match[*part] && keys[*part].null_count() > 0)
+            .collect();
         for row in 0..changes.rows() {
             let is_unmatchable = strict.iter().any(|part| key.0[*part].is_null(row));
             if is_unmatchable && !self.kind.keeps_unmatched(side) {
@@ -216,7 +307,11 @@ impl Operator for Join {
                 out.push(TAGS[side] + if is_unmatchable { UNMATCHABLE } else { 0 });
                 payload.write(row, out);
             };
-            out.push(|out| key.write(row, out), sub, |out| codec::write_int(changes.weight(row), out))?;
+            out.push(
+                |out| key.write(row, out),
+                sub,
+                |out| codec::write_int(changes.weight(row), out),
+            )?;
         }
         Ok(())
     }
@@ -250,7 +345,11 @@ impl Operator for Join {
             Some(deadline_ms) if deadline_ms < now_ms => self.purge(now_ms, state)?,
             ahead => ahead,
         };
-        let new_ms = self.sides.iter().zip(changed_sides).filter_map(|(side, changed)| Some(now_ms + side.ttl_ms.filter(|_| changed)?));
+        let new_ms = self
+            .sides
+            .iter()
+            .zip(changed_sides)
+            .filter_map(|(side, changed)| Some(now_ms + side.ttl_ms.filter(|_| changed)?));
         Alarm::set(alarm, new_ms.chain(earlier_ms).min(), now_ms, state)
     }
 }

@@ -28,20 +28,29 @@ struct Captured(Vec<(Vec<u8>, bool)>);
 
 impl Emit for Captured {
     fn row(&mut self, parts: &[&[u8]], weight: i64) -> Result<()> {
-        self.0.extend(std::iter::repeat_n((parts.concat(), weight > 0), weight.unsigned_abs() as usize));
+        self.0.extend(std::iter::repeat_n(
+            (parts.concat(), weight > 0),
+            weight.unsigned_abs() as usize,
+        ));
         Ok(())
     }
 }
 
 impl Operator for Log {
     fn shuffle(&mut self, side: usize, changes: &Changes, out: &mut Shuffle) -> Result<()> {
-        let [.., codes, orders] = changes.batch.columns() else { unreachable!("a log ends with its change and its order") };
+        let [.., codes, orders] = changes.batch.columns() else {
+            unreachable!("a log ends with its change and its order")
+        };
         let orders = ColumnEncoder::new(orders);
         for (row, code) in codes.as_primitive::<Int64Type>().values().iter().enumerate() {
             let weight = changes.weight(row) * if Change::removes(*code) { -1 } else { 1 };
             out.tick.clear();
             orders.write(row, &mut out.tick);
-            self.inner.shuffle(side, &Changes { weights: Some(vec![weight].into()), ..changes.row(row) }, out)?;
+            self.inner.shuffle(
+                side,
+                &Changes { weights: Some(vec![weight].into()), ..changes.row(row) },
+                out,
+            )?;
             self.inner.flush(out)?;
         }
         Ok(())
@@ -54,7 +63,11 @@ impl Operator for Log {
             let is_insert = |step: usize| captured.0.get(step).map(|(_, is_insert)| *is_insert);
             for (step, (row, _)) in captured.0.iter().enumerate() {
                 // A retraction that an insertion follows directly is an update.
-                let change = match (step.checked_sub(1).and_then(is_insert), is_insert(step), is_insert(step + 1)) {
+                let change = match (
+                    step.checked_sub(1).and_then(is_insert),
+                    is_insert(step),
+                    is_insert(step + 1),
+                ) {
                     (Some(false), Some(true), _) => Change::UpdateAfter,
                     (_, Some(true), _) => Change::Insert,
                     (_, _, Some(true)) => Change::UpdateBefore,

@@ -45,15 +45,28 @@ pub fn build(flow: &Dataflow, id: NodeId) -> Result<Box<dyn Operator>> {
     let input = &flow.nodes[node.inputs[0]];
     // Once state expires, a row may be inserted twice, or retracted after it is gone.
     let is_lossy = flow.nodes[..=id].iter().any(|node| node.step.has_ttl());
-    let (step, is_log) = if let Step::Log(inner) = &node.step { (&**inner, true) } else { (&node.step, false) };
+    let (step, is_log) =
+        if let Step::Log(inner) = &node.step { (&**inner, true) } else { (&node.step, false) };
     let is_updating = input.is_updating || is_log;
     let (operator, ttl_ms): (Box<dyn Operator>, _) = match step {
-        Step::Aggregate(step) => (Box::new(aggregate::Aggregate::new(step, is_updating, is_lossy, flow.zone)?), step.ttl_ms),
-        Step::Rank(step) => (Box::new(rank::Rank::new(step, is_updating, is_lossy, flow.zone)?), step.ttl_ms),
-        Step::Changelog(step) if step.key.is_some() => (Box::new(changelog::Upsert::new(step)), step.ttl_ms),
+        Step::Aggregate(step) => (
+            Box::new(aggregate::Aggregate::new(step, is_updating, is_lossy, flow.zone)?),
+            step.ttl_ms,
+        ),
+        Step::Rank(step) => {
+            (Box::new(rank::Rank::new(step, is_updating, is_lossy, flow.zone)?), step.ttl_ms)
+        }
+        Step::Changelog(step) if step.key.is_some() => {
+            (Box::new(changelog::Upsert::new(step)), step.ttl_ms)
+        }
         Step::Changelog(step) => (Box::new(changelog::Arrivals::new(step)), step.ttl_ms),
-        Step::Join(step) => (Box::new(join::Join::new(step, [input, &flow.nodes[node.inputs[1]]], flow.zone)?), None),
-        Step::Store { key, is_unique } => (Box::new(store::Store::new(key, *is_unique, node.fields.len(), is_lossy)), None),
+        Step::Join(step) => (
+            Box::new(join::Join::new(step, [input, &flow.nodes[node.inputs[1]]], flow.zone)?),
+            None,
+        ),
+        Step::Store { key, is_unique } => {
+            (Box::new(store::Store::new(key, *is_unique, node.fields.len(), is_lossy)), None)
+        }
         _ => unreachable!("{step:?} is not keyed"),
     };
     let operator = if is_log { Box::new(log::Log::new(operator)) } else { operator };
@@ -66,7 +79,9 @@ pub fn build(flow: &Dataflow, id: NodeId) -> Result<Box<dyn Operator>> {
 /// The types of a node's shuffle key, for showing a key.
 pub fn key_kinds(flow: &Dataflow, id: NodeId) -> Vec<Kind> {
     let Node { step, inputs, .. } = &flow.nodes[id];
-    let columns = |columns: &[usize]| columns.iter().map(|column| flow.nodes[inputs[0]].fields[*column].ty.kind.clone()).collect();
+    let columns = |columns: &[usize]| {
+        columns.iter().map(|column| flow.nodes[inputs[0]].fields[*column].ty.kind.clone()).collect()
+    };
     match if let Step::Log(inner) = step { inner } else { step } {
         Step::Aggregate(step) => step.keys.iter().map(|key| key.ty.kind.clone()).collect(),
         Step::Rank(step) => step.partition.iter().map(|key| key.ty.kind.clone()).collect(),
@@ -79,7 +94,13 @@ pub fn key_kinds(flow: &Dataflow, id: NodeId) -> Vec<Kind> {
 
 /// Adds to the count stored under `sub`, and gives it as it was and as it is. A count may be
 /// negative while a retraction is ahead of its row, unless `is_lossy` says that the row is gone.
-fn add_count(state: &mut KeyState, sub: &[u8], weight: i64, is_lossy: bool, scratch: &mut Vec<u8>) -> Result<(i64, i64)> {
+fn add_count(
+    state: &mut KeyState,
+    sub: &[u8],
+    weight: i64,
+    is_lossy: bool,
+    scratch: &mut Vec<u8>,
+) -> Result<(i64, i64)> {
     let old = state.get(sub)?.map_or(0, |mut stored| codec::read_int(&mut stored));
     let new = (old + weight).max(if is_lossy { 0 } else { i64::MIN });
     scratch.clear();

@@ -54,7 +54,9 @@ impl Leaders {
             heap.push(sort_key.to_vec());
         } else {
             // A tie goes on to the sort, where the rest of the row decides.
-            let Some(mut worst) = heap.peek_mut().filter(|worst| *sort_key <= ***worst) else { return false };
+            let Some(mut worst) = heap.peek_mut().filter(|worst| *sort_key <= ***worst) else {
+                return false;
+            };
             super::replace(&mut worst, sort_key);
         }
         self.admitted += 1;
@@ -62,7 +64,9 @@ impl Leaders {
     }
 
     fn is_spent(&self) -> bool {
-        self.keys.is_full() || self.bytes > MAX_LEADER_BYTES || self.keys.rows() > TRIAL_ROWS && self.admitted > self.keys.rows() * 3 / 4
+        self.keys.is_full()
+            || self.bytes > MAX_LEADER_BYTES
+            || self.keys.rows() > TRIAL_ROWS && self.admitted > self.keys.rows() * 3 / 4
     }
 
     fn clear(&mut self) {
@@ -130,7 +134,8 @@ impl Rank {
     }
 
     fn emit_difference(&self, out: &mut dyn Emit) -> Result<()> {
-        let [mut old, mut new] = [0, 1].map(|which| ranked(&self.tops[which], self.limit).peekable());
+        let [mut old, mut new] =
+            [0, 1].map(|which| ranked(&self.tops[which], self.limit).peekable());
         if self.step.with_rank || self.limit == 1 {
             let mut rank = Vec::new();
             for position in 1.. {
@@ -161,20 +166,30 @@ impl Rank {
 
 impl Operator for Rank {
     fn shuffle(&mut self, _: usize, changes: &Changes, out: &mut Shuffle) -> Result<()> {
-        let (partition, order) = (changes.evaluate(&self.partition)?, changes.evaluate(&self.order)?);
-        let (key, payload) = (RowEncoder::new(&partition), RowEncoder::new(changes.columns(&self.step.payload)));
-        let order: Vec<_> = order.iter().map(|column| ColumnEncoder::new(column)).zip(&self.step.order).collect();
+        let (partition, order) =
+            (changes.evaluate(&self.partition)?, changes.evaluate(&self.order)?);
+        let (key, payload) =
+            (RowEncoder::new(&partition), RowEncoder::new(changes.columns(&self.step.payload)));
+        let order: Vec<_> =
+            order.iter().map(|column| ColumnEncoder::new(column)).zip(&self.step.order).collect();
         let drops_losers = !self.is_updating && !self.leaders.keys.bypasses(changes.rows());
         for row in 0..changes.rows() {
             let sort_key = &mut self.sub;
             sort_key.clear();
-            order.iter().for_each(|(column, key)| column.write_sort_key(row, key.descending, key.nulls_first, sort_key));
-            if !drops_losers || self.leaders.admit(|out| key.write(row, out), sort_key, self.limit) {
+            order.iter().for_each(|(column, key)| {
+                column.write_sort_key(row, key.descending, key.nulls_first, sort_key)
+            });
+            if !drops_losers || self.leaders.admit(|out| key.write(row, out), sort_key, self.limit)
+            {
                 let sub = |out: &mut Vec<u8>| {
                     out.extend_from_slice(sort_key);
                     payload.write(row, out);
                 };
-                out.push(|out| key.write(row, out), sub, |out| write_entry(changes.weight(row), sort_key.len(), out))?;
+                out.push(
+                    |out| key.write(row, out),
+                    sub,
+                    |out| write_entry(changes.weight(row), sort_key.len(), out),
+                )?;
             }
         }
         if self.leaders.is_spent() {
@@ -198,15 +213,23 @@ impl Operator for Rank {
                 weight += read_entry(same.value).0;
                 group.advance()?;
             }
-            let is_behind = was_full && self.tops[0].len().checked_sub(1).is_none_or(|last| *self.sub > *self.tops[0].get(last).0);
+            let is_behind = was_full
+                && self.tops[0]
+                    .len()
+                    .checked_sub(1)
+                    .is_none_or(|last| *self.sub > *self.tops[0].get(last).0);
             if is_behind && !self.is_updating {
                 break;
             }
             if !self.is_updating {
                 // The top is all that is stored, so it says whether this row is there.
-                state.assume(&self.sub, self.tops[0].iter().find(|(sub, _)| **sub == self.sub).map(|(_, value)| value));
+                state.assume(
+                    &self.sub,
+                    self.tops[0].iter().find(|(sub, _)| **sub == self.sub).map(|(_, value)| value),
+                );
             }
-            let copies = (state.get(&self.sub)?.map_or(0, |stored| read_entry(stored).0) + weight).max(if self.is_lossy { 0 } else { i64::MIN });
+            let copies = (state.get(&self.sub)?.map_or(0, |stored| read_entry(stored).0) + weight)
+                .max(if self.is_lossy { 0 } else { i64::MIN });
             self.value.clear();
             write_entry(copies, row_start, &mut self.value);
             state.set(&self.sub, (copies != 0).then_some(&self.value))?;

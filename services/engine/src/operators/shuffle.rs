@@ -28,7 +28,9 @@ impl Shuffle {
         order: impl FnOnce(&mut Vec<u8>),
         value: impl FnOnce(&mut Vec<u8>),
     ) -> Result<()> {
-        let key = |out: &mut Vec<u8>| if self.is_hashed { layout::write_hashed(out, key) } else { key(out) };
+        let key = |out: &mut Vec<u8>| {
+            if self.is_hashed { layout::write_hashed(out, key) } else { key(out) }
+        };
         let order = |out: &mut Vec<u8>| {
             if !self.tick.is_empty() {
                 out.extend_from_slice(&self.tick);

@@ -22,19 +22,39 @@ pub struct Store {
 
 impl Store {
     pub fn new(key: &[usize], is_unique: bool, width: usize, is_lossy: bool) -> Self {
-        Self { layout: RowLayout::new(key, width), is_unique, is_lossy, buffers: Default::default() }
+        Self {
+            layout: RowLayout::new(key, width),
+            is_unique,
+            is_lossy,
+            buffers: Default::default(),
+        }
     }
 }
 
-fn emit(layout: &RowLayout, key: &[u8], rest: &[u8], weight: i64, out: &mut dyn Emit) -> Result<()> {
-    if layout.is_in_order { out.row(&[key, rest], weight) } else { out.row(&layout.values(key, rest), weight) }
+fn emit(
+    layout: &RowLayout,
+    key: &[u8],
+    rest: &[u8],
+    weight: i64,
+    out: &mut dyn Emit,
+) -> Result<()> {
+    if layout.is_in_order {
+        out.row(&[key, rest], weight)
+    } else {
+        out.row(&layout.values(key, rest), weight)
+    }
 }
 
 impl Operator for Store {
     fn shuffle(&mut self, _: usize, changes: &Changes, out: &mut Shuffle) -> Result<()> {
-        let [key, rest] = [&self.layout.key, &self.layout.rest].map(|columns| RowEncoder::new(changes.columns(columns)));
+        let [key, rest] = [&self.layout.key, &self.layout.rest]
+            .map(|columns| RowEncoder::new(changes.columns(columns)));
         (0..changes.rows()).try_for_each(|row| {
-            out.push(|out| key.write(row, out), |out| rest.write(row, out), |out| codec::write_int(changes.weight(row), out))
+            out.push(
+                |out| key.write(row, out),
+                |out| rest.write(row, out),
+                |out| codec::write_int(changes.weight(row), out),
+            )
         })
     }
 
@@ -49,8 +69,11 @@ impl Operator for Store {
                 has_old = true;
                 std::mem::swap(old, rest);
             } else if (has_new || weight > 1) && !self.is_lossy {
-                return Err(error!(BadRecord, "two rows have this key, which a table declares as its PRIMARY KEY")
-                    .with_hint("Remove the PRIMARY KEY, or the duplicates."));
+                return Err(error!(
+                    BadRecord,
+                    "two rows have this key, which a table declares as its PRIMARY KEY"
+                )
+                .with_hint("Remove the PRIMARY KEY, or the duplicates."));
             } else {
                 has_new = true;
                 std::mem::swap(new, rest);
@@ -65,7 +88,9 @@ impl Operator for Store {
         }
         state.assume(&[], has_old.then_some(old));
         state.set(&[], has_new.then_some(new))?;
-        for (rest, weight) in [has_old.then_some((old, -1)), has_new.then_some((new, 1))].into_iter().flatten() {
+        for (rest, weight) in
+            [has_old.then_some((old, -1)), has_new.then_some((new, 1))].into_iter().flatten()
+        {
             emit(&self.layout, group.key(), rest, weight, out)?;
         }
         Ok(())

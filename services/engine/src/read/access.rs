@@ -49,7 +49,9 @@ impl<'a> Access<'a> {
         let listed_prefix = |key: &[usize]| {
             let mut combinations = 1_usize;
             let is_usable = |column: &&usize| {
-                combinations = combinations.saturating_mul(constraints.listed.get(*column).map_or(usize::MAX, BTreeSet::len).max(1));
+                combinations = combinations.saturating_mul(
+                    constraints.listed.get(*column).map_or(usize::MAX, BTreeSet::len).max(1),
+                );
                 combinations <= MAX_RANGES
             };
             key.iter().take_while(is_usable).count()
@@ -57,19 +59,39 @@ impl<'a> Access<'a> {
         let merit = |store: &usize| {
             let key = &view.stores[*store].key;
             let listed = listed_prefix(key);
-            let is_bounded = key.get(listed).is_some_and(|column| constraints.bounds.contains_key(column));
-            (listed == key.len(), listed, is_bounded, serves_order(view, key, constraints, order), std::cmp::Reverse(*store))
+            let is_bounded =
+                key.get(listed).is_some_and(|column| constraints.bounds.contains_key(column));
+            (
+                listed == key.len(),
+                listed,
+                is_bounded,
+                serves_order(view, key, constraints, order),
+                std::cmp::Reverse(*store),
+            )
         };
         let store = (0..view.stores.len()).max_by_key(merit).expect("a view has a store");
         let (is_point, listed, is_bounded, is_ordered, _) = merit(&store);
         let key = &view.stores[store].key;
         let prefixes = key[..listed].iter().fold(vec![Vec::new()], |prefixes, column| {
-            prefixes.iter().flat_map(|prefix| constraints.listed[column].iter().map(move |value| [&prefix[..], value].concat())).collect()
+            prefixes
+                .iter()
+                .flat_map(|prefix| {
+                    constraints.listed[column]
+                        .iter()
+                        .map(move |value| [&prefix[..], value].concat())
+                })
+                .collect()
         });
-        let bounds = key.get(listed).and_then(|column| constraints.bounds.get(column)).cloned().unwrap_or(Vec::new()..vec![AFTER_ALL]);
+        let bounds = key
+            .get(listed)
+            .and_then(|column| constraints.bounds.get(column))
+            .cloned()
+            .unwrap_or(Vec::new()..vec![AFTER_ALL]);
         let range = |prefix: Vec<u8>| match is_point {
             true => (prefix, None),
-            false => ([&prefix[..], &bounds.start].concat(), Some([&prefix[..], &bounds.end].concat())),
+            false => {
+                ([&prefix[..], &bounds.start].concat(), Some([&prefix[..], &bounds.end].concat()))
+            }
         };
         let reverse = is_ordered && order.first().is_some_and(|key| key.descending);
         let mut ranges: Vec<_> = prefixes.into_iter().map(range).collect();
@@ -77,12 +99,19 @@ impl<'a> Access<'a> {
             ranges.reverse();
         }
         let layout = RowLayout::new(key, view.fields.len());
-        Self { view, store, layout, ranges, is_ordered, reverse, narrowed_by: listed + usize::from(is_bounded) }
+        Self {
+            view,
+            store,
+            layout,
+            ranges,
+            is_ordered,
+            reverse,
+            narrowed_by: listed + usize::from(is_bounded),
+        }
     }
 
-    /// Whether it reads at most a few rows, each by its whole key.
-    pub fn is_few_points(&self) -> bool {
-        self.ranges.len() <= 16 && self.ranges.iter().all(|(_, end)| end.is_none())
+    pub fn range_count(&self) -> usize {
+        self.ranges.len()
     }
 
     pub fn bookmark(&self, key: &[u8], copies_done: u64) -> Bookmark {
@@ -90,16 +119,28 @@ impl<'a> Access<'a> {
     }
 
     /// Visits the rows in the chosen ranges, which may include some that the constraints rule out.
-    pub fn read(&self, snapshot: &Snapshot, from: Option<&Bookmark>, mut visit: impl FnMut(Found) -> Result<ControlFlow<()>>) -> Result<()> {
+    pub fn read(
+        &self,
+        snapshot: &Snapshot,
+        from: Option<&Bookmark>,
+        mut visit: impl FnMut(Found) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
         if from.is_some_and(|from| usize::from(from.store) != self.store) {
             bail!(BadRequest, "the cursor belongs to another read");
         }
         let node = self.view.stores[self.store].node;
         let mut entry = |key: &[u8], mut value: &[u8]| {
             let stored_bytes = key.len() + value.len();
-            let copies = if self.view.key.is_some() { 1 } else { codec::read_int(&mut value).max(0) as u64 };
-            let done = from.filter(|from| from.key == key).map_or(0, |from| from.copies_done.min(copies));
-            visit(Found { values: &self.layout.values(key, value), key, copies: done..copies, stored_bytes })
+            let copies =
+                if self.view.key.is_some() { 1 } else { codec::read_int(&mut value).max(0) as u64 };
+            let done =
+                from.filter(|from| from.key == key).map_or(0, |from| from.copies_done.min(copies));
+            visit(Found {
+                values: &self.layout.values(key, value),
+                key,
+                copies: done..copies,
+                stored_bytes,
+            })
         };
         let (first, end) = match from {
             Some(from) if self.reverse => (None, Some([&from.key[..], &[0]].concat())),
@@ -107,10 +148,20 @@ impl<'a> Access<'a> {
         };
         for (start, range_end) in &self.ranges {
             let flow = match range_end {
-                None if first.is_some_and(|first| start < first) || end.as_ref().is_some_and(|end| start >= end) => continue,
-                None => snapshot.get(node, start, |value| entry(start, value))?.transpose()?.unwrap_or(ControlFlow::Continue(())),
+                None if first.is_some_and(|first| start < first)
+                    || end.as_ref().is_some_and(|end| start >= end) =>
+                {
+                    continue;
+                }
+                None => snapshot
+                    .get(node, start, |value| entry(start, value))?
+                    .transpose()?
+                    .unwrap_or(ControlFlow::Continue(())),
                 Some(range_end) => {
-                    let (start, end) = (first.map_or(start, |first| first.max(start)), end.as_ref().map_or(range_end, |end| end.min(range_end)));
+                    let (start, end) = (
+                        first.map_or(start, |first| first.max(start)),
+                        end.as_ref().map_or(range_end, |end| end.min(range_end)),
+                    );
                     if start >= end {
                         continue;
                     }
@@ -127,11 +178,15 @@ impl<'a> Access<'a> {
 
 /// Whether reading a store in one direction gives `order`. Columns with one value do not matter.
 fn serves_order(view: &View, key: &[usize], constraints: &Constraints, order: &[SortKey]) -> bool {
-    let varies = |column: &usize| constraints.listed.get(column).is_none_or(|values| values.len() > 1);
+    let varies =
+        |column: &usize| constraints.listed.get(column).is_none_or(|values| values.len() > 1);
     let mut stored = key.iter().copied().filter(varies);
     order.iter().all(|sort| {
         let Some(column) = sort.expr.as_column() else { return false };
         let nulls_fit = sort.nulls_first != sort.descending || !view.fields[column].ty.nullable;
-        !varies(&column) || stored.next().is_none_or(|next| next == column && sort.descending == order[0].descending && nulls_fit)
+        !varies(&column)
+            || stored.next().is_none_or(|next| {
+                next == column && sort.descending == order[0].descending && nulls_fit
+            })
     })
 }

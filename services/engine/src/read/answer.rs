@@ -15,6 +15,15 @@ pub struct Limits {
     pub scanned_bytes: usize,
     pub memory_bytes: usize,
     pub deadline: Instant,
+    /// Set for a first try on a thread that must not be held up. See [`Limits::quick`].
+    pub is_quick: bool,
+}
+
+impl Limits {
+    /// Limits under which a read takes well under a millisecond, or gives up with no answer.
+    pub fn quick(self) -> Self {
+        Self { scanned_bytes: self.scanned_bytes.min(16 << 10), is_quick: true, ..self }
+    }
 }
 
 /// The store of a bookmark that counts rows of a computed result, not entries.
@@ -70,12 +79,13 @@ impl<'a> Meter<'a> {
         if spent > self.limits.scanned_bytes {
             return Some("scanned bytes");
         }
-        (self.entries.is_multiple_of(256) && Instant::now() > self.limits.deadline).then_some("time")
+        (self.entries.is_multiple_of(256) && Instant::now() > self.limits.deadline)
+            .then_some("time")
     }
 }
 
 /// The `columns` of the rows that meet `constraints`.
-/// Reaching a limit ends the page early, with a bookmark.
+/// Reaching a limit ends the page early, with a bookmark; only a quick read gives `None`.
 pub fn lookup(
     snapshot: &Snapshot,
     access: &Access,
@@ -83,11 +93,16 @@ pub fn lookup(
     columns: &[usize],
     from: Option<&Bookmark>,
     limits: &Limits,
-) -> Result<Rows> {
+) -> Result<Option<Rows>> {
+    if limits.is_quick && access.range_count() > 64 {
+        return Ok(None);
+    }
+    let mut ran_out = false;
     let (mut rows, mut meter, mut row) = (Rows::default(), Meter::new(limits), Vec::new());
     access.read(snapshot, from, |found| {
         let mut stop_at = meter.spend(found.stored_bytes).map(|_| found.copies.start);
-        if stop_at.is_none() && constraints.admits(found.values) {
+        ran_out = stop_at.is_some();
+        if !ran_out && constraints.admits(found.values) {
             row.clear();
             columns.iter().for_each(|column| row.extend_from_slice(found.values[*column]));
             stop_at = found.copies.clone().find(|_| !rows.push(&row, limits));
@@ -95,5 +110,5 @@ pub fn lookup(
         rows.next = stop_at.map(|copies_done| access.bookmark(found.key, copies_done));
         Ok(if rows.next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
-    Ok(rows)
+    Ok((!(ran_out && limits.is_quick)).then_some(rows))
 }

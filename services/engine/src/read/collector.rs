@@ -25,8 +25,23 @@ const ROW_OVERHEAD: usize = 48;
 
 impl Collector {
     /// Keeps the first `wanted` rows of the first `width` columns.
-    pub fn new(order: Vec<SortKey>, width: usize, wanted: usize, may_retract: bool, memory_bytes: usize) -> Self {
-        Self { order, width, wanted, may_retract, memory_bytes, rows: Vec::new(), bytes: 0, cutoff: None }
+    pub fn new(
+        order: Vec<SortKey>,
+        width: usize,
+        wanted: usize,
+        may_retract: bool,
+        memory_bytes: usize,
+    ) -> Self {
+        Self {
+            order,
+            width,
+            wanted,
+            may_retract,
+            memory_bytes,
+            rows: Vec::new(),
+            bytes: 0,
+            cutoff: None,
+        }
     }
 
     pub fn take_as_ordered(&mut self) {
@@ -41,10 +56,16 @@ impl Collector {
     pub fn add(&mut self, changes: &Changes) -> Result<()> {
         let columns = changes.batch.columns();
         let (shown, mut entry) = (RowEncoder::new(&columns[..self.width]), Vec::new());
-        let order: Vec<_> = self.order.iter().filter_map(|key| Some((ColumnEncoder::new(&columns[key.expr.as_column()?]), key))).collect();
+        let order: Vec<_> = self
+            .order
+            .iter()
+            .filter_map(|key| Some((ColumnEncoder::new(&columns[key.expr.as_column()?]), key)))
+            .collect();
         for row in 0..changes.rows() {
             entry.clear();
-            order.iter().for_each(|(column, key)| column.write_sort_key(row, key.descending, key.nulls_first, &mut entry));
+            order.iter().for_each(|(column, key)| {
+                column.write_sort_key(row, key.descending, key.nulls_first, &mut entry)
+            });
             let row_start = entry.len();
             shown.write(row, &mut entry);
             if self.cutoff.as_ref().is_none_or(|cutoff| entry <= *cutoff) {
@@ -61,7 +82,11 @@ impl Collector {
             self.bytes = self.rows.iter().map(|(entry, ..)| entry.len() + ROW_OVERHEAD).sum();
         }
         if self.bytes > self.memory_bytes {
-            bail!(LimitExceeded, "ordering the result needs more than {} MiB", self.memory_bytes >> 20);
+            bail!(
+                LimitExceeded,
+                "ordering the result needs more than {} MiB",
+                self.memory_bytes >> 20
+            );
         }
         Ok(())
     }
@@ -73,7 +98,10 @@ impl Collector {
         }
         self.rows.chunk_by(|a, b| a.0 == b.0).flat_map(|same| {
             let (entry, row_start, _) = &same[0];
-            std::iter::repeat_n(&entry[*row_start..], same.iter().map(|(.., weight)| weight).sum::<i64>().max(0) as usize)
+            std::iter::repeat_n(
+                &entry[*row_start..],
+                same.iter().map(|(.., weight)| weight).sum::<i64>().max(0) as usize,
+            )
         })
     }
 }

@@ -26,8 +26,14 @@ pub struct Restriction<'a> {
 impl<'a> Restriction<'a> {
     pub fn of(conjunct: &'a Expr) -> Option<Self> {
         let restriction = match (conjunct.name()?, comparison(conjunct, |_| true)) {
-            (_, Some((column, operator, other))) => Self { column, operator, constants: vec![other] },
-            ("IN", _) => Self { column: conjunct.args[0].as_column()?, operator: "=", constants: conjunct.args[1..].iter().collect() },
+            (_, Some((column, operator, other))) => {
+                Self { column, operator, constants: vec![other] }
+            }
+            ("IN", _) => Self {
+                column: conjunct.args[0].as_column()?,
+                operator: "=",
+                constants: conjunct.args[1..].iter().collect(),
+            },
             (operator @ ("IS NULL" | "IS NOT NULL"), _) => {
                 let operator = if operator == "IS NULL" { "IS NULL" } else { "IS NOT NULL" };
                 Self { column: conjunct.args[0].as_column()?, operator, constants: Vec::new() }
@@ -35,8 +41,15 @@ impl<'a> Restriction<'a> {
             ("OR", _) => {
                 let choices: Vec<_> = conjunct.args.iter().map(Self::of).collect::<Option<_>>()?;
                 let column = choices[0].column;
-                choices.iter().all(|choice| (choice.column, choice.operator) == (column, "=")).then_some(())?;
-                Self { column, operator: "=", constants: choices.into_iter().flat_map(|choice| choice.constants).collect() }
+                choices
+                    .iter()
+                    .all(|choice| (choice.column, choice.operator) == (column, "="))
+                    .then_some(())?;
+                Self {
+                    column,
+                    operator: "=",
+                    constants: choices.into_iter().flat_map(|choice| choice.constants).collect(),
+                }
             }
             _ => return None,
         };
@@ -55,7 +68,10 @@ fn equals(encoded: Vec<u8>, kind: &Kind) -> Option<[Vec<u8>; 2]> {
 
 impl Constraints {
     pub fn list(&mut self, column: usize, values: BTreeSet<Vec<u8>>) {
-        self.listed.entry(column).and_modify(|known| known.retain(|value| values.contains(value))).or_insert(values);
+        self.listed
+            .entry(column)
+            .and_modify(|known| known.retain(|value| values.contains(value)))
+            .or_insert(values);
     }
 
     fn bound(&mut self, column: usize, range: Range<Vec<u8>>) {
@@ -64,13 +80,25 @@ impl Constraints {
     }
 
     /// Adds exactly what the restriction says, about `column`.
-    pub fn restrict(&mut self, column: usize, restriction: &Restriction, evaluate: impl Fn(&Expr) -> Result<Vec<u8>>) -> Result<()> {
-        let values = restriction.constants.iter().map(|constant| Ok(equals(evaluate(constant)?, &constant.ty.kind)));
+    pub fn restrict(
+        &mut self,
+        column: usize,
+        restriction: &Restriction,
+        evaluate: impl Fn(&Expr) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let values = restriction
+            .constants
+            .iter()
+            .map(|constant| Ok(equals(evaluate(constant)?, &constant.ty.kind)));
         let mut values = values.filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
         let after = |value: Vec<u8>| [value, vec![AFTER_ALL]].concat();
-        let is_double = restriction.constants.iter().any(|constant| constant.ty.kind.is_approximate());
+        let is_double =
+            restriction.constants.iter().any(|constant| constant.ty.kind.is_approximate());
         // NULL sorts below every value and NaN above, and neither compares.
-        let (first, end) = (after(vec![NULL]), after(if is_double { Value::Float(f64::INFINITY).encoded() } else { Vec::new() }));
+        let (first, end) = (
+            after(vec![NULL]),
+            after(if is_double { Value::Float(f64::INFINITY).encoded() } else { Vec::new() }),
+        );
         match (restriction.operator, values.pop()) {
             ("IS NULL", _) => self.list(column, [vec![NULL]].into()),
             ("IS NOT NULL", _) => self.bound(column, first..end),
@@ -86,14 +114,21 @@ impl Constraints {
     /// The same constraints on other columns; those with no `place` are dropped.
     pub fn moved(&self, place: impl Fn(usize) -> Option<usize>) -> Self {
         let mut moved = Self::default();
-        self.listed.iter().for_each(|(column, values)| place(*column).into_iter().for_each(|column| moved.list(column, values.clone())));
-        self.bounds.iter().for_each(|(column, range)| place(*column).into_iter().for_each(|column| moved.bound(column, range.clone())));
+        self.listed.iter().for_each(|(column, values)| {
+            place(*column).into_iter().for_each(|column| moved.list(column, values.clone()))
+        });
+        self.bounds.iter().for_each(|(column, range)| {
+            place(*column).into_iter().for_each(|column| moved.bound(column, range.clone()))
+        });
         moved
     }
 
     /// Whether a row of encoded values meets them all.
     pub fn admits(&self, row: &[&[u8]]) -> bool {
         self.listed.iter().all(|(column, values)| values.contains(row[*column]))
-            && self.bounds.iter().all(|(column, range)| (&range.start[..]..&range.end[..]).contains(&row[*column]))
+            && self
+                .bounds
+                .iter()
+                .all(|(column, range)| (&range.start[..]..&range.end[..]).contains(&row[*column]))
     }
 }

@@ -28,7 +28,10 @@ use crate::worker::{Dataflow, Pass};
 const MAX_JOIN_KEYS: u64 = 100_000;
 
 pub fn view_of<'a>(plan: &'a Plan, scan: &Scan) -> &'a View {
-    plan.views.iter().find(|view| view.name == scan.table).expect("the query was planned on this job")
+    plan.views
+        .iter()
+        .find(|view| view.name == scan.table)
+        .expect("the query was planned on this job")
 }
 
 /// The view's column behind one of a scan's.
@@ -37,13 +40,25 @@ pub fn declared(scan: &Scan, column: usize) -> Option<usize> {
 }
 
 /// An order over a step's input, if the step only moves the columns that it is over.
-pub fn moved_order(order: &[SortKey], place: impl Fn(usize) -> Option<usize>) -> Option<Vec<SortKey>> {
-    order.iter().map(|key| Some(SortKey { expr: Expr::column(place(key.expr.as_column()?)?, &key.expr.ty), ..key.clone() })).collect()
+pub fn moved_order(
+    order: &[SortKey],
+    place: impl Fn(usize) -> Option<usize>,
+) -> Option<Vec<SortKey>> {
+    order
+        .iter()
+        .map(|key| {
+            Some(SortKey {
+                expr: Expr::column(place(key.expr.as_column()?)?, &key.expr.ty),
+                ..key.clone()
+            })
+        })
+        .collect()
 }
 
 fn exceeded(limit: &str) -> Error {
-    error!(LimitExceeded, "the query reached its limit on {limit}")
-        .with_hint("Filter on a view's key or an indexed column, or keep this result as a view of the job.")
+    error!(LimitExceeded, "the query reached its limit on {limit}").with_hint(
+        "Filter on a view's key or an indexed column, or keep this result as a view of the job.",
+    )
 }
 
 struct Evaluation<'a> {
@@ -56,11 +71,20 @@ struct Evaluation<'a> {
     is_done: Vec<bool>,
 }
 
-pub fn evaluate(flow: &Arc<Dataflow>, root: NodeId, order: &[SortKey], collector: Collector, plan: &Plan, snapshot: &Snapshot, limits: &Limits) -> Result<Collector> {
+pub fn evaluate(
+    flow: &Arc<Dataflow>,
+    root: NodeId,
+    order: &[SortKey],
+    collector: Collector,
+    plan: &Plan,
+    snapshot: &Snapshot,
+    limits: &Limits,
+) -> Result<Collector> {
     let mut engine = Engine::running(flow.clone(), 1);
     engine.first_worker().answer = Some((root, collector));
     let is_done = vec![false; flow.nodes.len()];
-    let mut evaluation = Evaluation { flow, engine, plan, snapshot, limits, meter: Meter::new(limits), is_done };
+    let mut evaluation =
+        Evaluation { flow, engine, plan, snapshot, limits, meter: Meter::new(limits), is_done };
     match evaluation.run(root, Constraints::default(), Some(order.to_vec())) {
         Err(error) if error.code != Code::Cancelled => Err(error),
         _ => Ok(evaluation.engine.first_worker().answer.take().expect("it was set above").1),
@@ -80,14 +104,24 @@ impl Evaluation<'_> {
             Step::Aggregate(step) => wanted.moved(|column| step.keys.get(column)?.as_column()),
             Step::Filter(predicate) => {
                 let mut wanted = wanted.clone();
-                for restriction in predicate.clone().conjuncts().iter().filter_map(Restriction::of) {
+                for restriction in predicate.clone().conjuncts().iter().filter_map(Restriction::of)
+                {
                     // The filter itself reports a constant that fails.
-                    _ = wanted.restrict(restriction.column, &restriction, |constant| evaluate_constant(constant, self.flow.zone));
+                    _ = wanted.restrict(restriction.column, &restriction, |constant| {
+                        evaluate_constant(constant, self.flow.zone)
+                    });
                 }
                 wanted
             }
-            Step::Join(join) if !join.kind.keeps_unmatched(1 - side) && (side == 0 || join.kind.emits_pairs()) => {
-                wanted.moved(|column| join.payloads[side].get(column.checked_sub(side * join.payloads[0].len())?).copied())
+            Step::Join(join)
+                if !join.kind.keeps_unmatched(1 - side)
+                    && (side == 0 || join.kind.emits_pairs()) =>
+            {
+                wanted.moved(|column| {
+                    join.payloads[side]
+                        .get(column.checked_sub(side * join.payloads[0].len())?)
+                        .copied()
+                })
             }
             _ => Constraints::default(),
         }
@@ -98,8 +132,21 @@ impl Evaluation<'_> {
         let node = &self.flow.nodes[id];
         match &node.step {
             Step::Values { .. } => true,
-            Step::Source { scan, .. } => Access::choose(view_of(self.plan, scan), &wanted.moved(|column| declared(scan, column)), &[]).narrowed_by > 0,
-            _ => depth < 12 && node.inputs.iter().enumerate().take(2).any(|(side, input)| self.is_narrow(*input, &self.below(id, side, wanted), depth + 1)),
+            Step::Source { scan, .. } => {
+                Access::choose(
+                    view_of(self.plan, scan),
+                    &wanted.moved(|column| declared(scan, column)),
+                    &[],
+                )
+                .narrowed_by
+                    > 0
+            }
+            _ => {
+                depth < 12
+                    && node.inputs.iter().enumerate().take(2).any(|(side, input)| {
+                        self.is_narrow(*input, &self.below(id, side, wanted), depth + 1)
+                    })
+            }
         }
     }
 
@@ -113,7 +160,9 @@ impl Evaluation<'_> {
         let order = match &node.step {
             Step::Source { scan, .. } => return self.read(id, scan, &wanted, order),
             Step::Values { .. } => return self.engine.feed_values(id),
-            Step::Project(exprs) => order.and_then(|order| moved_order(&order, |column| exprs[column].as_column())),
+            Step::Project(exprs) => {
+                order.and_then(|order| moved_order(&order, |column| exprs[column].as_column()))
+            }
             Step::Filter(_) => order,
             _ => None,
         };
@@ -126,8 +175,17 @@ impl Evaluation<'_> {
             }
         }
         if node.step.is_keyed() {
-            let report = |_| if Instant::now() > self.limits.deadline { Err(exceeded("time")) } else { Ok(()) };
-            self.engine.reduce(id, Pass { destination: Destination::Nowhere(self.limits.memory_bytes), now_ms: 0, report: &report })?;
+            let report = |_| {
+                if Instant::now() > self.limits.deadline { Err(exceeded("time")) } else { Ok(()) }
+            };
+            self.engine.reduce(
+                id,
+                Pass {
+                    destination: Destination::Nowhere(self.limits.memory_bytes),
+                    now_ms: 0,
+                    report: &report,
+                },
+            )?;
         }
         Ok(())
     }
@@ -135,35 +193,59 @@ impl Evaluation<'_> {
     fn run_join_inputs(&mut self, id: NodeId, join: &Join, wanted: &Constraints) -> Result<()> {
         let inputs = &self.flow.nodes[id].inputs;
         let mut wanted = [0, 1].map(|side| self.below(id, side, wanted));
-        let first = usize::from(!join.kind.keeps_unmatched(0) && !self.is_narrow(inputs[0], &wanted[0], 0) && self.is_narrow(inputs[1], &wanted[1], 0));
+        let first = usize::from(
+            !join.kind.keeps_unmatched(0)
+                && !self.is_narrow(inputs[0], &wanted[0], 0)
+                && self.is_narrow(inputs[1], &wanted[1], 0),
+        );
         let second = 1 - first;
         self.run(inputs[first], std::mem::take(&mut wanted[first]), None)?;
         let (nothing, pending) = (Default::default(), self.engine.pending(id));
         let found = pending.unwrap_or(&nothing);
-        if join.kind != JoinKind::Full && found.records() <= MAX_JOIN_KEYS && self.flow.consumers[inputs[second]].len() == 1 {
+        if join.kind != JoinKind::Full
+            && found.records() <= MAX_JOIN_KEYS
+            && self.flow.consumers[inputs[second]].len() == 1
+        {
             let mut lists = vec![BTreeSet::new(); join.keys.len()];
             let mut merge = found.merge(&KeyRange::default())?;
             while let Some(record) = merge.peek() {
-                lists.iter_mut().zip(codec::values(&record.key[HASH_BYTES..])).for_each(|(list, value)| _ = list.insert(value.to_vec()));
+                lists
+                    .iter_mut()
+                    .zip(codec::values(&record.key[HASH_BYTES..]))
+                    .for_each(|(list, value)| _ = list.insert(value.to_vec()));
                 merge.advance()?;
             }
             for (key, list) in join.keys.iter().zip(lists) {
-                key.sides[second].as_column().into_iter().for_each(|column| wanted[second].list(column, list.clone()));
+                key.sides[second]
+                    .as_column()
+                    .into_iter()
+                    .for_each(|column| wanted[second].list(column, list.clone()));
             }
         }
         self.run(inputs[second], std::mem::take(&mut wanted[second]), None)
     }
 
-    fn read(&mut self, id: NodeId, scan: &Scan, wanted: &Constraints, order: Option<Vec<SortKey>>) -> Result<()> {
-        let (view, wanted) = (view_of(self.plan, scan), wanted.moved(|column| declared(scan, column)));
+    fn read(
+        &mut self,
+        id: NodeId,
+        scan: &Scan,
+        wanted: &Constraints,
+        order: Option<Vec<SortKey>>,
+    ) -> Result<()> {
+        let (view, wanted) =
+            (view_of(self.plan, scan), wanted.moved(|column| declared(scan, column)));
         let order = order.and_then(|order| moved_order(&order, |column| declared(scan, column)));
         let access = Access::choose(view, &wanted, order.as_deref().unwrap_or_default());
         let worker = self.engine.first_worker();
-        if let Some((_, collector)) = worker.answer.as_mut().filter(|_| order.is_some() && access.is_ordered) {
+        if let Some((_, collector)) =
+            worker.answer.as_mut().filter(|_| order.is_some() && access.is_ordered)
+        {
             collector.take_as_ordered();
         }
-        let columns: Vec<_> = (0..scan.columns.len()).filter_map(|column| declared(scan, column)).collect();
-        let mut send = |changes: &Changes| worker.emit(id, changes, &|_| format!("in a row of {}", view.name));
+        let columns: Vec<_> =
+            (0..scan.columns.len()).filter_map(|column| declared(scan, column)).collect();
+        let mut send =
+            |changes: &Changes| worker.emit(id, changes, &|_| format!("in a row of {}", view.name));
         let mut output = Output::new(&self.flow.nodes[id].fields, Some(&mut send));
         let (mut parts, mut rows) = (Vec::new(), 0_usize);
         access.read(self.snapshot, None, |found| {

@@ -34,7 +34,11 @@ impl RowLayout {
     /// The encoded values of a row, in the order of its columns.
     pub fn values<'a>(&self, key: &'a [u8], rest: &'a [u8]) -> Vec<&'a [u8]> {
         let mut values = vec![&[][..]; self.key.len() + self.rest.len()];
-        let stored = self.key.iter().zip(codec::values(key)).chain(self.rest.iter().zip(codec::values(rest)));
+        let stored = self
+            .key
+            .iter()
+            .zip(codec::values(key))
+            .chain(self.rest.iter().zip(codec::values(rest)));
         stored.for_each(|(column, value)| values[*column] = value);
         values
     }

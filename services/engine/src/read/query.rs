@@ -27,11 +27,20 @@ impl Arguments<'_> {
         let bound = expr.replace(&mut |part| match part.op {
             Op::Parameter(index) => {
                 // A number that does not fit a narrow column equals nothing in it; it is no mistake.
-                let value = json::read(&self.parameters[index], if part.ty.kind.is_integer() { &Kind::BigInt } else { &part.ty.kind });
-                let refusal = |error: thawline_core::Error| error.with_code(Code::BadRequest).context(format!("parameter ${}", index + 1));
-                Some(Expr::literal(value.map_err(|error| failure = Some(refusal(error))).unwrap_or_default(), part.ty.kind.clone()))
+                let value = json::read(
+                    &self.parameters[index],
+                    if part.ty.kind.is_integer() { &Kind::BigInt } else { &part.ty.kind },
+                );
+                let refusal = |error: thawline_core::Error| {
+                    error.with_code(Code::BadRequest).context(format!("parameter ${}", index + 1))
+                };
+                Some(Expr::literal(
+                    value.map_err(|error| failure = Some(refusal(error))).unwrap_or_default(),
+                    part.ty.kind.clone(),
+                ))
             }
-            _ => (part.name() == Some(NOW)).then(|| Expr::literal(self.now_ms * 1000, part.ty.kind.clone())),
+            _ => (part.name() == Some(NOW))
+                .then(|| Expr::literal(self.now_ms * 1000, part.ty.kind.clone())),
         });
         failure.map_or(Ok(bound), Err)
     }
@@ -61,7 +70,9 @@ fn selection(query: &Query, plan: &Plan) -> Option<Selection> {
                 node.columns()
             }
             Step::Project(exprs) => exprs.clone(),
-            Step::Source { scan, .. } => (0..scan.columns.len()).map(|column| Some(Expr::column(declared(scan, column)?, &node.fields[column].ty))).collect::<Option<_>>()?,
+            Step::Source { scan, .. } => (0..scan.columns.len())
+                .map(|column| Some(Expr::column(declared(scan, column)?, &node.fields[column].ty)))
+                .collect::<Option<_>>()?,
             _ => return None,
         };
         columns.iter_mut().chain(&mut conjuncts).for_each(|expr| *expr = expr.inline(&below));
@@ -70,7 +81,12 @@ fn selection(query: &Query, plan: &Plan) -> Option<Selection> {
         if let Step::Source { scan, .. } = &node.step {
             let order = moved_order(&query.order, |column| Some(columns[column]))?;
             columns.truncate(query.fields.len());
-            return Some(Selection { view: plan.views.iter().position(|view| std::ptr::eq(view, view_of(plan, scan)))?, columns, conjuncts, order });
+            return Some(Selection {
+                view: plan.views.iter().position(|view| std::ptr::eq(view, view_of(plan, scan)))?,
+                columns,
+                conjuncts,
+                order,
+            });
         }
         node = &query.nodes[node.inputs[0]];
     }
@@ -87,62 +103,111 @@ impl Prepared {
 
     fn count(&self, expr: &Option<Expr>, arguments: &Arguments) -> Result<Option<usize>> {
         let Some(expr) = expr else { return Ok(None) };
-        match codec::read(&mut &evaluate_constant(&arguments.bind(expr)?, self.plan.zone())?[..], &Kind::BigInt) {
+        match codec::read(
+            &mut &evaluate_constant(&arguments.bind(expr)?, self.plan.zone())?[..],
+            &Kind::BigInt,
+        ) {
             Value::Int(count @ 0..) => Ok(Some(count as usize)),
             _ => Err(error!(BadRequest, "LIMIT and OFFSET must be zero or more")),
         }
     }
 
-    /// The answer if it comes straight from stored rows; with `only_points`, only if it takes a few
-    /// reads by key.
-    pub fn select(&self, snapshot: &Snapshot, arguments: &Arguments, from: Option<&Bookmark>, limits: &Limits, only_points: bool) -> Result<Option<Rows>> {
+    /// The answer if it comes straight from stored rows.
+    pub fn select(
+        &self,
+        snapshot: &Snapshot,
+        arguments: &Arguments,
+        from: Option<&Bookmark>,
+        limits: &Limits,
+    ) -> Result<Option<Rows>> {
         if arguments.parameters.len() != self.query.parameters {
             let (wanted, given) = (self.query.parameters, arguments.parameters.len());
-            return Err(error!(BadRequest, "the query takes {wanted} parameters, not {given}").with_hint("Send them as \"params\": [...], with $1 first."));
+            return Err(error!(BadRequest, "the query takes {wanted} parameters, not {given}")
+                .with_hint("Send them as \"params\": [...], with $1 first."));
         }
-        let Some(selection) = self.selection.as_ref().filter(|_| self.query.offset.is_none()) else { return Ok(None) };
+        let Some(selection) = self.selection.as_ref().filter(|_| self.query.offset.is_none())
+        else {
+            return Ok(None);
+        };
         let (view, mut constraints) = (&self.plan.views[selection.view], Constraints::default());
         for restriction in selection.conjuncts.iter().filter_map(Restriction::of) {
-            constraints.restrict(restriction.column, &restriction, |constant| evaluate_constant(&arguments.bind(constant)?, self.plan.zone()))?;
+            constraints.restrict(restriction.column, &restriction, |constant| {
+                evaluate_constant(&arguments.bind(constant)?, self.plan.zone())
+            })?;
         }
         let access = Access::choose(view, &constraints, &selection.order);
         // A bookmark does not count rows, so it cannot carry a LIMIT over to the next page.
         let limit = self.count(&self.query.limit, arguments)?;
         let fits_one_page = limit.is_none_or(|limit| limit <= limits.rows && from.is_none());
-        if !access.is_ordered || !fits_one_page || only_points && !access.is_few_points() {
+        if !access.is_ordered || !fits_one_page {
             return Ok(None);
         }
-        let mut rows = lookup(snapshot, &access, &constraints, &selection.columns, from, &Limits { rows: limit.unwrap_or(limits.rows), ..*limits })?;
+        let limits = Limits { rows: limit.unwrap_or(limits.rows), ..*limits };
+        let Some(mut rows) =
+            lookup(snapshot, &access, &constraints, &selection.columns, from, &limits)?
+        else {
+            return Ok(None);
+        };
         if limit == Some(rows.len()) {
             rows.next = None;
         }
         Ok((limit.is_none() || rows.next.is_none()).then_some(rows))
     }
 
-    pub fn execute(&self, snapshot: &Snapshot, arguments: &Arguments, from: Option<&Bookmark>, limits: &Limits, spill: &Spill) -> Result<Rows> {
-        if let Some(rows) = self.select(snapshot, arguments, from, limits, false)? {
+    pub fn execute(
+        &self,
+        snapshot: &Snapshot,
+        arguments: &Arguments,
+        from: Option<&Bookmark>,
+        limits: &Limits,
+        spill: &Spill,
+    ) -> Result<Rows> {
+        if let Some(rows) = self.select(snapshot, arguments, from, limits)? {
             return Ok(rows);
         }
         let given = match from {
-            Some(from) if from.store != COMPUTED => return Err(error!(BadRequest, "the cursor belongs to another read")),
+            Some(from) if from.store != COMPUTED => {
+                return Err(error!(BadRequest, "the cursor belongs to another read"));
+            }
             _ => from.map_or(0, |from| from.copies_done as usize),
         };
         let skipped = self.count(&self.query.offset, arguments)?.unwrap_or(0).saturating_add(given);
-        let left = self.count(&self.query.limit, arguments)?.map_or(usize::MAX, |limit| limit.saturating_sub(given));
+        let left = self
+            .count(&self.query.limit, arguments)?
+            .map_or(usize::MAX, |limit| limit.saturating_sub(given));
         let mut nodes = self.query.nodes.clone();
         for expr in nodes.iter_mut().flat_map(|node| node.step.exprs_mut()) {
             *expr = arguments.bind(expr)?;
         }
-        let may_retract = nodes.iter().any(|node| matches!(&node.step, Step::Join(join) if join.kind == JoinKind::Full));
+        let may_retract = nodes
+            .iter()
+            .any(|node| matches!(&node.step, Step::Join(join) if join.kind == JoinKind::Full));
         let wanted = skipped.saturating_add(left.min(limits.rows + 1));
-        let collector = Collector::new(self.query.order.clone(), self.query.fields.len(), wanted, may_retract, limits.memory_bytes);
+        let collector = Collector::new(
+            self.query.order.clone(),
+            self.query.fields.len(),
+            wanted,
+            may_retract,
+            limits.memory_bytes,
+        );
         let flow = Dataflow::new(nodes, self.plan.zone(), spill.clone())?;
-        let mut collector = evaluate(&flow, self.query.root, &self.query.order, collector, &self.plan, snapshot, limits)?;
+        let mut collector = evaluate(
+            &flow,
+            self.query.root,
+            &self.query.order,
+            collector,
+            &self.plan,
+            snapshot,
+            limits,
+        )?;
         let mut rows = Rows::default();
         if !collector.rows().skip(skipped).take(left).all(|row| rows.push(row, limits)) {
-            rows.next = Some(Bookmark { store: COMPUTED, key: Vec::new(), copies_done: (given + rows.len()) as u64 });
+            rows.next = Some(Bookmark {
+                store: COMPUTED,
+                key: Vec::new(),
+                copies_done: (given + rows.len()) as u64,
+            });
         }
         Ok(rows)
     }
 }
-

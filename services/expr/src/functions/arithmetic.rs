@@ -139,12 +139,19 @@ fn doubles(operator: u8, is_float: bool, args: &[ArrayRef]) -> Result<ArrayRef, 
     Ok(Arc::new(result))
 }
 
-fn decimals(operator: u8, scales: [u8; 2], precision: u8, scale: u8, args: &[ArrayRef]) -> Result<ArrayRef, ArrowError> {
+fn decimals(
+    operator: u8,
+    scales: [u8; 2],
+    precision: u8,
+    scale: u8,
+    args: &[ArrayRef],
+) -> Result<ArrayRef, ArrowError> {
     let [left, right] = [0, 1].map(|arg| args[arg].as_primitive::<Decimal128Type>());
     let ([s1, s2], scale) = (scales.map(i32::from), i32::from(scale));
     let exact_scale = if operator == b'*' { s1 + s2 } else { s1.max(s2) };
     let narrow = |a: i128, b: i128| {
-        let aligned = || decimal::shift(a, exact_scale - s1).zip(decimal::shift(b, exact_scale - s2));
+        let aligned =
+            || decimal::shift(a, exact_scale - s1).zip(decimal::shift(b, exact_scale - s2));
         let exact = match operator {
             b'+' => aligned().and_then(|(a, b)| a.checked_add(b)),
             b'-' => aligned().and_then(|(a, b)| a.checked_sub(b)),
@@ -156,7 +163,10 @@ fn decimals(operator: u8, scales: [u8; 2], precision: u8, scale: u8, args: &[Arr
     };
     // The exact result may need more than 128 bits and still fit once it is rounded.
     let wide = |a: i128, b: i128| {
-        let align = |value, from| i256::from_i128(value).wrapping_mul(i256::from_i128(decimal::power((exact_scale - from) as u8)));
+        let align = |value, from| {
+            i256::from_i128(value)
+                .wrapping_mul(i256::from_i128(decimal::power((exact_scale - from) as u8)))
+        };
         let exact = match operator {
             b'+' => align(a, s1).checked_add(align(b, s2)),
             b'-' => align(a, s1).checked_sub(align(b, s2)),
@@ -168,7 +178,9 @@ fn decimals(operator: u8, scales: [u8; 2], precision: u8, scale: u8, args: &[Arr
     };
     let result: Decimal128Array = try_binary(left, right, |a, b| {
         let value = narrow(a, b).or_else(|| wide(a, b));
-        value.filter(|value| decimal::fits(*value, precision)).ok_or_else(|| failure(operator, b == 0))
+        value
+            .filter(|value| decimal::fits(*value, precision))
+            .ok_or_else(|| failure(operator, b == 0))
     })?;
     Ok(Arc::new(result.with_data_type(DECIMAL_CARRIER)))
 }

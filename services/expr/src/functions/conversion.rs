@@ -26,13 +26,19 @@ pub fn register(registry: &mut Registry) {
             Ok(Value::Decimal(value.saturating_mul(decimal::power(shift))))
         })
         .total();
-    registry.rewrite("TYPEOF", &[Any, Boolean], |args| Ok(Expr::literal(args[0].ty.to_string(), STRING))).optional(1);
+    registry
+        .rewrite("TYPEOF", &[Any, Boolean], |args| {
+            Ok(Expr::literal(args[0].ty.to_string(), STRING))
+        })
+        .optional(1);
 
     registry.rows("$AVERAGE", &[Number, Integer], First, |site, args| {
         let count = args[1].int();
         match (&args[0], &site.result) {
             (Value::Float(sum), kind) => Ok(cast::approximate(sum / count as f64, kind)),
-            (sum, kind) if kind.is_integer() => cast::exact(sum.unscaled() / i128::from(count), kind),
+            (sum, kind) if kind.is_integer() => {
+                cast::exact(sum.unscaled() / i128::from(count), kind)
+            }
             (sum, kind) => {
                 let shift = i32::from(kind.scale() - site.kind(0).scale());
                 let mean = decimal::divide(sum.unscaled(), count.into(), shift);
@@ -46,14 +52,24 @@ pub fn register(registry: &mut Registry) {
         let copies = args[0].entries().flat_map(|(row, count)| {
             std::iter::repeat_n(row.items().last().expect("a row has fields"), count.int() as usize)
         });
-        let elements: Vec<_> = copies.filter(|value| !args[1].bool() || seen.insert(value.encoded())).cloned().collect();
+        let elements: Vec<_> = copies
+            .filter(|value| !args[1].bool() || seen.insert(value.encoded()))
+            .cloned()
+            .collect();
         Ok((!elements.is_empty()).then_some(Value::List(elements)).into())
     });
     registry.rows("$COPIES", &[Map], First, |_, args| {
-        Ok(args[0].entries().flat_map(|(element, count)| std::iter::repeat_n(element.clone(), count.int().max(0) as usize)).collect())
+        Ok(args[0]
+            .entries()
+            .flat_map(|(element, count)| {
+                std::iter::repeat_n(element.clone(), count.int().max(0) as usize)
+            })
+            .collect())
     });
     registry.rows("$PERCENTILE", &[Map, Any], First, |_, args| match &args[1] {
-        Value::List(fractions) => fractions.iter().map(|fraction| percentile(&args[0], fraction)).collect(),
+        Value::List(fractions) => {
+            fractions.iter().map(|fraction| percentile(&args[0], fraction)).collect()
+        }
         fraction => percentile(&args[0], fraction),
     });
     registry.with_nulls("$ONLY", &[Any, Integer], First, |_, args| match args[1].int() {
@@ -62,7 +78,12 @@ pub fn register(registry: &mut Registry) {
         _ => Ok(args[0].clone()),
     });
     registry.with_nulls("$FAIL", &[Text, Any], First, |site, args| {
-        bail!(BadRecord, "{}: {}", args[0].text(), cast::to_text(&args[1], site.kind(1), &site.zone))
+        bail!(
+            BadRecord,
+            "{}: {}",
+            args[0].text(),
+            cast::to_text(&args[1], site.kind(1), &site.zone)
+        )
     });
 }
 
@@ -72,7 +93,11 @@ fn percentile(values: &Value, fraction: &Value) -> Result<Value<'static>> {
         Value::Float(fraction @ 0.0..=1.0) => *fraction,
         _ => bail!(BadRecord, "PERCENTILE takes fractions from 0 to 1"),
     };
-    let weighted = || values.entries().map(|(row, copies)| (row.items()[0].float(), row.items()[1].int() as f64 * copies.int() as f64));
+    let weighted = || {
+        values.entries().map(|(row, copies)| {
+            (row.items()[0].float(), row.items()[1].int() as f64 * copies.int() as f64)
+        })
+    };
     let at = |rank: f64| {
         let mut seen = 0.0;
         weighted().find_map(|(value, weight)| {
@@ -81,7 +106,9 @@ fn percentile(values: &Value, fraction: &Value) -> Result<Value<'static>> {
         })
     };
     let rank = (weighted().map(|(_, weight)| weight).sum::<f64>() - 1.0) * fraction;
-    let between = |(low, high): (f64, f64)| if low == high { low } else { (rank.ceil() - rank) * low + (rank - rank.floor()) * high };
+    let between = |(low, high): (f64, f64)| {
+        if low == high { low } else { (rank.ceil() - rank) * low + (rank - rank.floor()) * high }
+    };
     Ok(at(rank.floor()).zip(at(rank.ceil())).map(between).into())
 }
 
@@ -89,7 +116,9 @@ fn cast_column(site: &Site, args: &[ArrayRef]) -> Result<ArrayRef> {
     let (array, from, to) = (&args[0], site.kind(0), &site.result);
     // Decimal arithmetic widens its operands on every row.
     if let (Some((_, from_scale)), &Kind::Decimal(precision, scale)) = (from.as_decimal(), to) {
-        let rescale = |value| decimal::rescale(value, from_scale, precision, scale).ok_or_else(|| cast::overflow(to));
+        let rescale = |value| {
+            decimal::rescale(value, from_scale, precision, scale).ok_or_else(|| cast::overflow(to))
+        };
         let result: Decimal128Array = match from.is_integer() {
             true => array.as_primitive::<Int64Type>().try_unary(|value| rescale(value.into()))?,
             false => array.as_primitive::<Decimal128Type>().try_unary(rescale)?,

@@ -21,11 +21,15 @@ pub fn register(registry: &mut Registry) {
         registry.add(name, &[Any, Any], By(comparison_type), Body::Physical(comparison)).total();
     }
     let never_null = By(|args| comparable(args).map(|_| Kind::Boolean.not_null()));
-    registry.add("IS NOT DISTINCT FROM", &[Any, Any], never_null, Body::Physical(comparison)).total();
+    registry
+        .add("IS NOT DISTINCT FROM", &[Any, Any], never_null, Body::Physical(comparison))
+        .total();
     registry.add("IN", &[Any, Any], By(comparison_type), Body::Lazy(is_in)).variadic().total();
     registry.rewrite("$IN_LIST", &[Any, Any], in_list).variadic();
     registry.rewrite("BETWEEN", &[Any, Any, Any], |args| between(&args, 1, 2));
-    registry.rewrite("BETWEEN SYMMETRIC", &[Any, Any, Any], |args| call("OR", vec![between(&args, 1, 2)?, between(&args, 2, 1)?]));
+    registry.rewrite("BETWEEN SYMMETRIC", &[Any, Any, Any], |args| {
+        call("OR", vec![between(&args, 1, 2)?, between(&args, 2, 1)?])
+    });
 
     let all = Body::Lazy(|args, batch| connect(args, batch, false));
     registry.add("AND", &[Boolean], Strict(Kind::Boolean), all).variadic().total();
@@ -42,14 +46,27 @@ pub fn register(registry: &mut Registry) {
 
     registry.add("CASE", &[Any], By(case_type), Body::Physical(case)).variadic().total();
     registry.rewrite("IF", &[Boolean, Any, Any], |args| call("CASE", args));
-    let first_set = By(|args| Ok(unify(&mut *args)?.kind.nullable_if(args.iter().all(|arg| arg.ty.nullable))));
+    let first_set =
+        By(|args| Ok(unify(&mut *args)?.kind.nullable_if(args.iter().all(|arg| arg.ty.nullable))));
     registry.add("COALESCE", &[Any], first_set, Body::Lazy(coalesce)).variadic().total();
     registry.rewrite("IFNULL", &[Any, Any], |args| call("COALESCE", args));
-    registry.rewrite("NULLIF", &[Any, Any], |args| call("$NULL_WHERE", vec![args[0].clone(), call("=", args)?]));
+    registry.rewrite("NULLIF", &[Any, Any], |args| {
+        call("$NULL_WHERE", vec![args[0].clone(), call("=", args)?])
+    });
     let null_where = Body::Columns(|_, args| Ok(nullif(&args[0], args[1].as_boolean())?));
-    registry.add("$NULL_WHERE", &[Any, Boolean], By(|args| Ok(args[0].ty.or_null())), null_where).total();
-    registry.rows("GREATEST", &[Any], By(|args| unify(args)), |_, args| Ok(extreme(args, Ordering::Greater))).variadic().total();
-    registry.rows("LEAST", &[Any], By(|args| unify(args)), |_, args| Ok(extreme(args, Ordering::Less))).variadic().total();
+    registry
+        .add("$NULL_WHERE", &[Any, Boolean], By(|args| Ok(args[0].ty.or_null())), null_where)
+        .total();
+    registry
+        .rows("GREATEST", &[Any], By(|args| unify(args)), |_, args| {
+            Ok(extreme(args, Ordering::Greater))
+        })
+        .variadic()
+        .total();
+    registry
+        .rows("LEAST", &[Any], By(|args| unify(args)), |_, args| Ok(extreme(args, Ordering::Less)))
+        .variadic()
+        .total();
 }
 
 fn is(mut args: Vec<Expr>, truth: bool) -> Result<Expr> {
@@ -68,7 +85,8 @@ fn in_list(args: Vec<Expr>) -> Result<Expr> {
     if args.len() > 2 && args[1..].iter().all(Expr::is_constant) && args.iter().all(is_exact) {
         return call("IN", args);
     }
-    let equalities = args[1..].iter().map(|listed| call("=", vec![args[0].clone(), listed.clone()]));
+    let equalities =
+        args[1..].iter().map(|listed| call("=", vec![args[0].clone(), listed.clone()]));
     let mut equalities = equalities.collect::<Result<Vec<_>>>()?;
     if equalities.len() == 1 { Ok(equalities.remove(0)) } else { call("OR", equalities) }
 }
@@ -127,7 +145,11 @@ fn is_in(args: &[Physical], batch: &RecordBatch) -> Result<ArrayRef> {
 }
 
 /// Evaluating every row is faster, so rows are picked out only once that has failed.
-fn evaluate_where(expr: &Physical, batch: &RecordBatch, needed: impl FnOnce() -> Result<BooleanArray>) -> Result<ArrayRef> {
+fn evaluate_where(
+    expr: &Physical,
+    batch: &RecordBatch,
+    needed: impl FnOnce() -> Result<BooleanArray>,
+) -> Result<ArrayRef> {
     evaluate(expr, batch).or_else(|error| {
         let needed = needed()?;
         if needed.true_count() == batch.num_rows() {
@@ -180,7 +202,8 @@ fn case(_: &Site, mut args: Vec<Physical>) -> datafusion_common::Result<Physical
 }
 
 pub fn extreme<'a>(values: impl IntoIterator<Item = &'a Value<'a>>, wanted: Ordering) -> Value<'a> {
-    let known = values.into_iter().filter(|value| !value.is_null()).map(|value| (value.encoded(), value));
+    let known =
+        values.into_iter().filter(|value| !value.is_null()).map(|value| (value.encoded(), value));
     let best = known.reduce(|best, next| if next.0.cmp(&best.0) == wanted { next } else { best });
     best.map(|(_, value)| value.clone()).unwrap_or_default()
 }

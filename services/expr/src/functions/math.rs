@@ -32,8 +32,16 @@ pub fn register(registry: &mut Registry) {
     let double = || Strict(Kind::Double);
     registry.library("ATAN2", &[Double, Double], double(), math::atan2);
     registry.rows("SQRT", &[Double], double(), |_, args| Ok(args[0].float().sqrt().into())).total();
-    registry.rows("POWER", &[Double, Double], double(), |_, args| Ok(args[0].float().powf(args[1].float()).into())).total();
-    registry.rows("LOG2", &[Double], double(), |_, args| Ok((args[0].float().ln() / consts::LN_2).into())).total();
+    registry
+        .rows("POWER", &[Double, Double], double(), |_, args| {
+            Ok(args[0].float().powf(args[1].float()).into())
+        })
+        .total();
+    registry
+        .rows("LOG2", &[Double], double(), |_, args| {
+            Ok((args[0].float().ln() / consts::LN_2).into())
+        })
+        .total();
     registry
         .rows("LOG", &[Double, Double], double(), |_, args| match args {
             [base, value] => Ok((value.float().ln() / base.float().ln()).into()),
@@ -50,12 +58,21 @@ pub fn register(registry: &mut Registry) {
     });
     registry.rows("SIGN", &[Number], First, |site, args| match args[0] {
         Value::Float(value) => Ok(if value == 0.0 { value } else { value.signum() }.into()),
-        _ => cast::exact(args[0].unscaled().signum() * decimal::power(site.result.scale()), &site.result),
+        _ => cast::exact(
+            args[0].unscaled().signum() * decimal::power(site.result.scale()),
+            &site.result,
+        ),
     });
     registry.rows("FLOOR", &[Number], By(whole_type), |site, args| to_whole(site, &args[0], -1));
     registry.rows("CEIL", &[Number], By(whole_type), |site, args| to_whole(site, &args[0], 1));
-    registry.rows("ROUND", &[Number, Integer], By(rounded_type), |site, args| round(site, args, true)).optional(1);
-    registry.rows("TRUNCATE", &[Number, Integer], By(rounded_type), |site, args| round(site, args, false)).optional(1);
+    registry
+        .rows("ROUND", &[Number, Integer], By(rounded_type), |site, args| round(site, args, true))
+        .optional(1);
+    registry
+        .rows("TRUNCATE", &[Number, Integer], By(rounded_type), |site, args| {
+            round(site, args, false)
+        })
+        .optional(1);
 }
 
 fn whole_type(args: &mut [Expr]) -> Result<Type> {
@@ -70,12 +87,17 @@ fn to_whole(site: &Site, value: &Value, direction: i128) -> Result<Value<'static
         return Ok(if direction < 0 { value.floor() } else { value.ceil() }.into());
     }
     let (value, one) = (value.unscaled(), decimal::power(site.kind(0).scale()));
-    cast::exact(value / one + if (value % one).signum() == direction { direction } else { 0 }, &site.result)
+    cast::exact(
+        value / one + if (value % one).signum() == direction { direction } else { 0 },
+        &site.result,
+    )
 }
 
 fn rounded_type(args: &mut [Expr]) -> Result<Type> {
     let places = match args.get(1) {
-        Some(places) => places.as_literal().filter(|places| !places.is_null()).map(|places| places.int()),
+        Some(places) => {
+            places.as_literal().filter(|places| !places.is_null()).map(|places| places.int())
+        }
         None => Some(0),
     };
     let kind = match (&args[0].ty.kind, places) {
@@ -98,10 +120,16 @@ fn round(site: &Site, args: &[Value], half_up: bool) -> Result<Value<'static>> {
     };
     if let Value::Float(value) = args[0] {
         // Java rounds the shortest text of a double, so 1.005 goes up.
-        let text = if site.result == Kind::Float { format!("{:e}", value as f32) } else { format!("{value:e}") };
+        let text = if site.result == Kind::Float {
+            format!("{:e}", value as f32)
+        } else {
+            format!("{value:e}")
+        };
         let Some((mantissa, exponent)) = text.split_once('e') else { return Ok(value.into()) };
-        let digits = decimal::parse(mantissa.as_bytes(), 20).expect("a mantissa is a decimal").value;
-        let (digits, scale) = cut(digits, 20 - exponent.parse::<i32>().expect("an exponent is an integer"));
+        let digits =
+            decimal::parse(mantissa.as_bytes(), 20).expect("a mantissa is a decimal").value;
+        let (digits, scale) =
+            cut(digits, 20 - exponent.parse::<i32>().expect("an exponent is an integer"));
         let rounded = format!("{digits}e{}", -scale).parse().expect("that is a double");
         return Ok(cast::approximate(rounded, &site.result));
     }

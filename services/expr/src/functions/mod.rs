@@ -77,7 +77,11 @@ pub fn all() -> Registry {
 /// Parsed patterns of one thread. Most are constants, but any may come from a column.
 type PatternCache<T> = RefCell<HashMap<String, Rc<T>>>;
 
-fn cached<T>(cache: &'static LocalKey<PatternCache<T>>, text: &str, parse: impl FnOnce() -> T) -> Rc<T> {
+fn cached<T>(
+    cache: &'static LocalKey<PatternCache<T>>,
+    text: &str,
+    parse: impl FnOnce() -> T,
+) -> Rc<T> {
     const CAPACITY: usize = 64;
     cache.with_borrow_mut(|cache| {
         if let Some(found) = cache.get(text) {

@@ -10,7 +10,9 @@ use super::string::char_count;
 use super::{PatternCache, cached};
 
 pub fn register(registry: &mut Registry) {
-    let like = Body::Physical(|_, mut args| Ok(std::sync::Arc::new(LikeExpr::new(false, false, args.remove(0), args.remove(0)))));
+    let like = Body::Physical(|_, mut args| {
+        Ok(std::sync::Arc::new(LikeExpr::new(false, false, args.remove(0), args.remove(0))))
+    });
     registry.add("$LIKE", &[Text, Text], Strict(Kind::Boolean), like).total();
     registry.rows("$LIKE_PATTERN", &[Text, Text], Strict(STRING), like_pattern).optional(1);
     registry
@@ -27,9 +29,11 @@ pub fn register(registry: &mut Registry) {
         })
         .optional(1);
 
-    registry.rows("REGEXP", &[Text, Text], Strict(Kind::Boolean), |_, args| match &*regex(args[1].text()) {
-        Some(regex) => Ok(regex.is_match(args[0].text()).map_err(too_slow)?.into()),
-        None => Ok(false.into()),
+    registry.rows("REGEXP", &[Text, Text], Strict(Kind::Boolean), |_, args| {
+        match &*regex(args[1].text()) {
+            Some(regex) => Ok(regex.is_match(args[0].text()).map_err(too_slow)?.into()),
+            None => Ok(false.into()),
+        }
     });
     registry.rows("REGEXP_COUNT", &[Text, Text], Nullable(Kind::Int), |_, args| {
         with_matches(args, usize::MAX, |_, matches| matches.len().into())
@@ -43,18 +47,27 @@ pub fn register(registry: &mut Registry) {
     for name in ["REGEXP_SUBSTR", "REGEXP_EXTRACT"] {
         registry
             .rows(name, &[Text, Text, Integer], Nullable(STRING), |_, args| {
-                with_matches(args, 1, |_, matches| matches.first().map(|found| group(found, int_or(args, 2, 0))).into())
+                with_matches(args, 1, |_, matches| {
+                    matches.first().map(|found| group(found, int_or(args, 2, 0))).into()
+                })
             })
             .optional(1);
     }
     registry
-        .rows("REGEXP_EXTRACT_ALL", &[Text, Text, Integer], Nullable(array_of(STRING.or_null())), |_, args| {
-            with_matches(args, usize::MAX, |regex, matches| {
-                let index = int_or(args, 2, 1);
-                let exists = (0..regex.captures_len() as i64).contains(&index);
-                exists.then(|| matches.iter().map(|found| group(found, index)).collect::<Value>()).into()
-            })
-        })
+        .rows(
+            "REGEXP_EXTRACT_ALL",
+            &[Text, Text, Integer],
+            Nullable(array_of(STRING.or_null())),
+            |_, args| {
+                with_matches(args, usize::MAX, |regex, matches| {
+                    let index = int_or(args, 2, 1);
+                    let exists = (0..regex.captures_len() as i64).contains(&index);
+                    exists
+                        .then(|| matches.iter().map(|found| group(found, index)).collect::<Value>())
+                        .into()
+                })
+            },
+        )
         .optional(1);
     registry.rows("REGEXP_REPLACE", &[Text, Text, Text], Nullable(STRING), |_, args| {
         let (text, replacement) = (args[0].text(), args[2].text());
@@ -78,16 +91,21 @@ fn regex(pattern: &str) -> Rc<Option<Regex>> {
 
 /// Rewrites what Java spells differently, and the classes that it limits to ASCII.
 fn from_java(pattern: &str) -> String {
-    const POSIX: [&str; 13] =
-        ["Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit", "Space"];
+    const POSIX: [&str; 13] = [
+        "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank",
+        "Cntrl", "XDigit", "Space",
+    ];
     let (mut out, mut rest) = (String::new(), pattern);
     while let Some((before, escaped)) = rest.split_once('\\') {
         out.push_str(before);
         let mut chars = escaped.chars();
         let letter = chars.next().unwrap_or('\\');
         rest = chars.as_str();
-        let class = |name: &str| format!("[{}[:{}:]]", if letter.is_uppercase() { "^" } else { "" }, name.to_lowercase());
-        let posix = || rest.strip_prefix('{')?.split_once('}').filter(|(name, _)| POSIX.contains(name));
+        let class = |name: &str| {
+            format!("[{}[:{}:]]", if letter.is_uppercase() { "^" } else { "" }, name.to_lowercase())
+        };
+        let posix =
+            || rest.strip_prefix('{')?.split_once('}').filter(|(name, _)| POSIX.contains(name));
         let (replacement, after) = match letter {
             'd' | 'D' => (class("digit"), rest),
             'w' | 'W' => (class("word"), rest),
@@ -108,10 +126,18 @@ fn from_java(pattern: &str) -> String {
 }
 
 fn group<'a>(found: &Captures<'a, str>, index: i64) -> Value<'a> {
-    usize::try_from(index).ok().and_then(|index| found.get(index)).map(|group| group.as_str()).into()
+    usize::try_from(index)
+        .ok()
+        .and_then(|index| found.get(index))
+        .map(|group| group.as_str())
+        .into()
 }
 
-fn with_matches<'a>(args: &'a [Value], most: usize, answer: impl FnOnce(&Regex, &[Captures<'a, str>]) -> Value<'a>) -> Result<Value<'a>> {
+fn with_matches<'a>(
+    args: &'a [Value],
+    most: usize,
+    answer: impl FnOnce(&Regex, &[Captures<'a, str>]) -> Value<'a>,
+) -> Result<Value<'a>> {
     let regex = regex(args[1].text());
     let Some(regex) = &*regex else { return Ok(Value::Null) };
     let matches: Result<Vec<_>, _> = regex.captures_iter(args[0].text()).take(most).collect();
@@ -138,7 +164,8 @@ fn split<'a>(text: &'a str, pattern: &str) -> Result<Option<Vec<&'a str>>> {
 
 fn text_to_map<'a>(_: &Site, args: &'a [Value<'a>]) -> Result<Value<'a>> {
     let java_split = |text, pattern| -> Result<Vec<&'a str>> {
-        let mut pieces = split(text, pattern)?.ok_or_else(|| error!(BadRecord, "{pattern:?} is not a regular expression"))?;
+        let mut pieces = split(text, pattern)?
+            .ok_or_else(|| error!(BadRecord, "{pattern:?} is not a regular expression"))?;
         while pieces.len() > 1 && pieces.last() == Some(&"") {
             pieces.pop();
         }
@@ -147,7 +174,13 @@ fn text_to_map<'a>(_: &Site, args: &'a [Value<'a>]) -> Result<Value<'a>> {
     let mut entries = Vec::new();
     for pair in java_split(args[0].text(), text_or(args, 1, ","))? {
         let separator = regex(text_or(args, 2, "="));
-        let found = separator.as_ref().as_ref().map(|regex| regex.find(pair)).transpose().map_err(too_slow)?.flatten();
+        let found = separator
+            .as_ref()
+            .as_ref()
+            .map(|regex| regex.find(pair))
+            .transpose()
+            .map_err(too_slow)?
+            .flatten();
         entries.push(match found {
             Some(found) => (pair[..found.start()].into(), pair[found.end()..].into()),
             None => (pair.into(), Value::Null),
@@ -163,7 +196,12 @@ fn unescape(args: &[Value], mut emit: impl FnMut(char, bool)) -> Result<()> {
     let mut chars = args[0].text().chars();
     while let Some(c) = chars.next() {
         match Some(c) == escape {
-            true => emit(chars.next().ok_or_else(|| error!(BadRecord, "a pattern ends with its escape character"))?, true),
+            true => emit(
+                chars
+                    .next()
+                    .ok_or_else(|| error!(BadRecord, "a pattern ends with its escape character"))?,
+                true,
+            ),
             false => emit(c, false),
         }
     }

@@ -10,8 +10,11 @@ pub fn register(registry: &mut Registry) {
     });
     registry.rows("URL_DECODE", &[Text], Nullable(STRING), |_, args| {
         let text = args[0].text().replace('+', " ");
-        let is_escape = |rest: &str| rest.get(..2).is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit()));
-        let decoded = || percent_encoding::percent_decode_str(&text).decode_utf8_lossy().into_owned();
+        let is_escape = |rest: &str| {
+            rest.get(..2).is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit()))
+        };
+        let decoded =
+            || percent_encoding::percent_decode_str(&text).decode_utf8_lossy().into_owned();
         Ok(text.split('%').skip(1).all(is_escape).then(decoded).into())
     });
     registry
@@ -20,8 +23,14 @@ pub fn register(registry: &mut Registry) {
             Ok(match args.get(2) {
                 None => part.into(),
                 Some(key) => {
-                    let pairs = part.filter(|_| args[1].text() == "QUERY").into_iter().flat_map(|query| query.split('&'));
-                    pairs.filter_map(|pair| pair.strip_prefix(key.text())?.strip_prefix('=')).next().into()
+                    let pairs = part
+                        .filter(|_| args[1].text() == "QUERY")
+                        .into_iter()
+                        .flat_map(|query| query.split('&'));
+                    pairs
+                        .filter_map(|pair| pair.strip_prefix(key.text())?.strip_prefix('='))
+                        .next()
+                        .into()
                 }
             })
         })
@@ -44,26 +53,34 @@ pub fn register(registry: &mut Registry) {
 }
 
 fn part<'a>(url: &'a str, name: &str) -> Option<&'a str> {
-    let cut = |text: &'a str, at: char| text.split_once(at).map_or((text, None), |(a, b)| (a, Some(b)));
+    let cut =
+        |text: &'a str, at: char| text.split_once(at).map_or((text, None), |(a, b)| (a, Some(b)));
     let (protocol, rest) = url.trim().split_once(':')?;
-    ["http", "https", "ftp", "file", "jar", "mailto"].into_iter().find(|known| known.eq_ignore_ascii_case(protocol)).and_then(|protocol| {
-        let (rest, reference) = cut(rest, '#');
-        let (authority, file) = match rest.strip_prefix("//") {
-            Some(rest) => rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())),
-            None => ("", rest),
-        };
-        let (user, address) = authority.rsplit_once('@').map_or((None, authority), |(user, rest)| (Some(user), rest));
-        let (path, query) = cut(file, '?');
-        match name {
-            "PROTOCOL" => Some(protocol),
-            "AUTHORITY" => rest.starts_with("//").then_some(authority),
-            "USERINFO" => user,
-            "HOST" => Some(address.find(']').map_or(cut(address, ':').0, |end| &address[..=end])),
-            "FILE" => Some(file),
-            "PATH" => Some(path),
-            "QUERY" => query,
-            "REF" => reference,
-            _ => None,
-        }
-    })
+    ["http", "https", "ftp", "file", "jar", "mailto"]
+        .into_iter()
+        .find(|known| known.eq_ignore_ascii_case(protocol))
+        .and_then(|protocol| {
+            let (rest, reference) = cut(rest, '#');
+            let (authority, file) = match rest.strip_prefix("//") {
+                Some(rest) => rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())),
+                None => ("", rest),
+            };
+            let (user, address) = authority
+                .rsplit_once('@')
+                .map_or((None, authority), |(user, rest)| (Some(user), rest));
+            let (path, query) = cut(file, '?');
+            match name {
+                "PROTOCOL" => Some(protocol),
+                "AUTHORITY" => rest.starts_with("//").then_some(authority),
+                "USERINFO" => user,
+                "HOST" => {
+                    Some(address.find(']').map_or(cut(address, ':').0, |end| &address[..=end]))
+                }
+                "FILE" => Some(file),
+                "PATH" => Some(path),
+                "QUERY" => query,
+                "REF" => reference,
+                _ => None,
+            }
+        })
 }

@@ -45,7 +45,9 @@ pub fn is_aggregate(name: &str) -> bool {
 /// Lets the hint for an unknown function name an aggregate too.
 pub fn suggest(error: Error, name: &str) -> Error {
     let names = || thawline_expr::function_names().chain(AGGREGATES.map(|(name, ..)| name));
-    let is_unknown = error.code == Code::Unsupported && !name.starts_with('$') && !names().any(|known| known == name);
+    let is_unknown = error.code == Code::Unsupported
+        && !name.starts_with('$')
+        && !names().any(|known| known == name);
     if is_unknown { error.suggest(name, names()) } else { error }
 }
 
@@ -65,7 +67,9 @@ struct Calls {
 
 impl Calls {
     fn add(&mut self, function: Function, arg: Option<Expr>, distinct: bool, ty: Type) -> Expr {
-        let counts_rows = function == Function::Count && !distinct && arg.as_ref().is_some_and(|arg| !arg.ty.nullable && !arg.can_fail());
+        let counts_rows = function == Function::Count
+            && !distinct
+            && arg.as_ref().is_some_and(|arg| !arg.ty.nullable && !arg.can_fail());
         let call = AggregateCall { function, arg: arg.filter(|_| !counts_rows), distinct, ty };
         let index = self.calls.iter().position(|known| *known == call).unwrap_or_else(|| {
             self.calls.push(call);
@@ -93,15 +97,26 @@ impl Calls {
     fn in_order(&mut self, value: Expr, counted: Option<Expr>, distinct: bool) -> Result<Expr> {
         let ty = Kind::Array(value.ty.clone().into()).or_null();
         let row = call("ROW", self.order.clone().into_iter().chain([value]).collect())?;
-        let rows = self.collect(counted.map_or(Ok(row.clone()), |counted| when(counted, row))?, false);
+        let rows =
+            self.collect(counted.map_or(Ok(row.clone()), |counted| when(counted, row))?, false);
         Ok(Expr::typed_call("$ELEMENTS", vec![rows, Expr::boolean(distinct)], ty))
     }
 
-    fn bind(&mut self, name: &str, mut args: Vec<Expr>, modifiers: &Modifiers, filter: Option<Expr>) -> Result<Expr> {
+    fn bind(
+        &mut self,
+        name: &str,
+        mut args: Vec<Expr>,
+        modifiers: &Modifiers,
+        filter: Option<Expr>,
+    ) -> Result<Expr> {
         let distinct = modifiers.distinct;
-        let filtered = |arg: Expr| filter.clone().map_or(Ok(arg.clone()), |filter| when(filter, arg));
+        let filtered =
+            |arg: Expr| filter.clone().map_or(Ok(arg.clone()), |filter| when(filter, arg));
         let all_known = |args: &[Expr]| -> Result<Option<Expr>> {
-            let tests = args.iter().filter(|arg| arg.ty.nullable).map(|arg| call("IS NOT NULL", vec![arg.clone()]));
+            let tests = args
+                .iter()
+                .filter(|arg| arg.ty.nullable)
+                .map(|arg| call("IS NOT NULL", vec![arg.clone()]));
             Ok(Expr::all(filter.clone().map(Ok).into_iter().chain(tests).collect::<Result<_>>()?))
         };
         let known_row = |fields: Vec<Expr>| -> Result<Expr> {
@@ -109,33 +124,71 @@ impl Calls {
             counted.map_or(Ok(row.clone()), |counted| when(counted, row))
         };
         let kind = args.first().map_or(Kind::Null, |arg| arg.ty.kind.clone());
-        let needs_number = matches!(name, "SUM" | "$SUM0" | "AVG" | "PERCENTILE") || name.starts_with("STDDEV") || name.starts_with("VAR");
+        let needs_number = matches!(name, "SUM" | "$SUM0" | "AVG" | "PERCENTILE")
+            || name.starts_with("STDDEV")
+            || name.starts_with("VAR");
         if needs_number && !kind.is_numeric() {
             bail!(InvalidSql, "{name} takes a number, not {kind}");
         }
-        let widened = |kind: &Kind, least_scale| if let Kind::Decimal(_, scale) = *kind { Kind::Decimal(38, scale.max(least_scale)) } else { kind.clone() };
+        let widened = |kind: &Kind, least_scale| {
+            if let Kind::Decimal(_, scale) = *kind {
+                Kind::Decimal(38, scale.max(least_scale))
+            } else {
+                kind.clone()
+            }
+        };
         Ok(match name {
-            "COUNT" if args.is_empty() && distinct => bail!(InvalidSql, "COUNT(DISTINCT ...) needs a column"),
+            "COUNT" if args.is_empty() && distinct => {
+                bail!(InvalidSql, "COUNT(DISTINCT ...) needs a column")
+            }
             "COUNT" if args.len() > 1 => self.count(Some(known_row(args)?), distinct),
-            "COUNT" => self.count(Some(filtered(args.pop().unwrap_or(Expr::boolean(true)))?), distinct),
+            "COUNT" => {
+                self.count(Some(filtered(args.pop().unwrap_or(Expr::boolean(true)))?), distinct)
+            }
             "SUM" | "$SUM0" => {
                 let kind = if kind.is_integer() { Kind::BigInt } else { widened(&kind, 0) };
-                let sum = self.fold(Function::Sum, filtered(args.remove(0))?, distinct, kind.clone());
-                if name == "SUM" { sum } else { call("COALESCE", vec![sum, cast(Expr::integer(0), &kind, false)?])? }
+                let sum =
+                    self.fold(Function::Sum, filtered(args.remove(0))?, distinct, kind.clone());
+                if name == "SUM" {
+                    sum
+                } else {
+                    call("COALESCE", vec![sum, cast(Expr::integer(0), &kind, false)?])?
+                }
             }
             "AVG" => {
                 let arg = filtered(args.remove(0))?;
-                let wide = if kind.is_approximate() { Kind::Double } else { Kind::Decimal(38, kind.scale()) };
+                let wide = if kind.is_approximate() {
+                    Kind::Double
+                } else {
+                    Kind::Decimal(38, kind.scale())
+                };
                 let sum = self.fold(Function::Sum, arg.clone(), distinct, wide);
                 let ty = widened(&kind, 6).nullable_if(sum.ty.nullable);
                 Expr::typed_call("$AVERAGE", vec![sum, self.count(Some(arg), distinct)], ty)
             }
-            "MIN" | "MAX" => self.fold(if name == "MIN" { Function::Min } else { Function::Max }, filtered(args.remove(0))?, false, kind),
-            "FIRST_VALUE" | "LAST_VALUE" if distinct => bail!(Unsupported, "{name} with DISTINCT is not supported"),
+            "MIN" | "MAX" => self.fold(
+                if name == "MIN" { Function::Min } else { Function::Max },
+                filtered(args.remove(0))?,
+                false,
+                kind,
+            ),
+            "FIRST_VALUE" | "LAST_VALUE" if distinct => {
+                bail!(Unsupported, "{name} with DISTINCT is not supported")
+            }
             "FIRST_VALUE" | "LAST_VALUE" => {
-                let row = known_row(vec![self.order.clone().ok_or_else(|| no_arrival_order(name))?, args.remove(0)])?;
+                let row = known_row(vec![
+                    self.order.clone().ok_or_else(|| no_arrival_order(name))?,
+                    args.remove(0),
+                ])?;
                 let kind = row.ty.kind.clone();
-                let mut value = self.fold(if name == "FIRST_VALUE" { Function::Min } else { Function::Max }, row, false, kind).field(1);
+                let mut value = self
+                    .fold(
+                        if name == "FIRST_VALUE" { Function::Min } else { Function::Max },
+                        row,
+                        false,
+                        kind,
+                    )
+                    .field(1);
                 value.ty.nullable = true;
                 value
             }
@@ -154,34 +207,69 @@ impl Calls {
                     bail!(Unsupported, "the separator of LISTAGG must be a constant");
                 }
                 let counted = all_known(&args[..1])?;
-                call("ARRAY_JOIN", vec![self.in_order(cast(args.remove(0), &Kind::STRING, false)?, counted, distinct)?, separator])?
+                call(
+                    "ARRAY_JOIN",
+                    vec![
+                        self.in_order(
+                            cast(args.remove(0), &Kind::STRING, false)?,
+                            counted,
+                            distinct,
+                        )?,
+                        separator,
+                    ],
+                )?
             }
             "JSON_ARRAYAGG" | "JSON_OBJECTAGG" => {
                 let value = call("$AS_JSON", args.split_off(args.len() - 1))?;
                 let (builder, element) = match args.get(1) {
-                    Some(key) => ("$JSON_OBJECT", call("ROW", vec![coerce(key.clone(), &Kind::STRING)?, value])?),
+                    Some(key) => (
+                        "$JSON_OBJECT",
+                        call("ROW", vec![coerce(key.clone(), &Kind::STRING)?, value])?,
+                    ),
                     None => ("$JSON_ARRAY", value),
                 };
-                let text = call(builder, vec![args.remove(0), self.in_order(element, filter.clone(), false)?])?;
+                let text = call(
+                    builder,
+                    vec![args.remove(0), self.in_order(element, filter.clone(), false)?],
+                )?;
                 Expr { ty: Kind::Varchar(2000).not_null(), ..text }
             }
             "PERCENTILE" => {
-                let frequency = coerce(args.get(2).cloned().unwrap_or(Expr::integer(1)), &Kind::BigInt)?;
-                let frequency = when(call(">", vec![frequency.clone(), Expr::integer(0)])?, frequency)?;
+                let frequency =
+                    coerce(args.get(2).cloned().unwrap_or(Expr::integer(1)), &Kind::BigInt)?;
+                let frequency =
+                    when(call(">", vec![frequency.clone(), Expr::integer(0)])?, frequency)?;
                 let is_many = matches!(args[1].ty.kind, Kind::Array(_));
-                let kind = if is_many { Kind::Array(Kind::Double.or_null().into()) } else { Kind::Double };
+                let kind =
+                    if is_many { Kind::Array(Kind::Double.or_null().into()) } else { Kind::Double };
                 if !args[1].is_constant() {
                     bail!(InvalidSql, "the fraction of PERCENTILE must be a constant");
                 }
-                let values = self.collect(known_row(vec![coerce(args[0].clone(), &Kind::Double)?, frequency])?, distinct);
-                Expr::typed_call("$PERCENTILE", vec![values, coerce(args[1].clone(), &kind)?], kind.or_null())
+                let values = self.collect(
+                    known_row(vec![coerce(args[0].clone(), &Kind::Double)?, frequency])?,
+                    distinct,
+                );
+                Expr::typed_call(
+                    "$PERCENTILE",
+                    vec![values, coerce(args[1].clone(), &kind)?],
+                    kind.or_null(),
+                )
             }
             _ => {
                 let arg = filtered(coerce(args.remove(0), &Kind::Double)?)?;
-                let (spread, count) = (self.fold(Function::Spread, arg.clone(), distinct, Kind::Double), self.count(Some(arg), distinct));
-                let freedom = call("-", vec![count, Expr::integer((!name.ends_with("_POP")).into())])?;
-                let variance = call("/", vec![spread, call("NULLIF", vec![freedom, Expr::integer(0)])?])?;
-                let result = if name.starts_with("STDDEV") { call("SQRT", vec![variance])? } else { variance };
+                let (spread, count) = (
+                    self.fold(Function::Spread, arg.clone(), distinct, Kind::Double),
+                    self.count(Some(arg), distinct),
+                );
+                let freedom =
+                    call("-", vec![count, Expr::integer((!name.ends_with("_POP")).into())])?;
+                let variance =
+                    call("/", vec![spread, call("NULLIF", vec![freedom, Expr::integer(0)])?])?;
+                let result = if name.starts_with("STDDEV") {
+                    call("SQRT", vec![variance])?
+                } else {
+                    variance
+                };
                 cast(result, &widened(&kind, 6), false)?
             }
         })
@@ -190,11 +278,19 @@ impl Calls {
 
 impl Binder<'_> {
     /// Groups the scope's rows if the query has `GROUP BY`, `HAVING` or an aggregate in `exprs`.
-    pub(super) fn group(&mut self, select: &Select, exprs: &[&ast::Expr], ttl_ms: Option<u64>, scope: &mut Scope) -> Result<()> {
+    pub(super) fn group(
+        &mut self,
+        select: &Select,
+        exprs: &[&ast::Expr],
+        ttl_ms: Option<u64>,
+        scope: &mut Scope,
+    ) -> Result<()> {
         let mut found = Vec::new();
         for expr in exprs {
             expr.visit(&mut |part| match &part.form {
-                Form::Call(name, modifiers) if is_aggregate(name) && modifiers.over.is_none() => found.push((part, name, modifiers)),
+                Form::Call(name, modifiers) if is_aggregate(name) && modifiers.over.is_none() => {
+                    found.push((part, name, modifiers))
+                }
                 _ => {}
             });
         }
@@ -204,16 +300,30 @@ impl Binder<'_> {
         let (keys, sets) = self.grouping_sets(select, scope)?;
         let mut bound = Vec::new();
         for (expr, name, modifiers) in found {
-            let (_, least, most) = AGGREGATES.into_iter().find(|(known, ..)| known == name).expect("it is an aggregate");
+            let (_, least, most) = AGGREGATES
+                .into_iter()
+                .find(|(known, ..)| known == name)
+                .expect("it is an aggregate");
             if !(least..=most).contains(&expr.args.len()) {
-                return Err(error!(InvalidSql, "{name} does not take {} arguments", expr.args.len()).at(expr.at));
+                return Err(error!(
+                    InvalidSql,
+                    "{name} does not take {} arguments",
+                    expr.args.len()
+                )
+                .at(expr.at));
             }
-            let filter = modifiers.filter.as_ref().map(|filter| self.condition(filter, scope)).transpose()?;
+            let filter = modifiers
+                .filter
+                .as_ref()
+                .map(|filter| self.condition(filter, scope))
+                .transpose()?;
             bound.push((expr, name, modifiers, self.expressions(&expr.args, scope)?, filter));
         }
         let correlated = self.correlation_keys(scope)?;
         let (input, step_keys) = self.expand(scope.relation.node, &keys, &sets)?;
-        let set_number = step_keys.get(keys.len()).map_or(Expr::integer(0), |number| Expr::column(keys.len(), &number.ty));
+        let set_number = step_keys
+            .get(keys.len())
+            .map_or(Expr::integer(0), |number| Expr::column(keys.len(), &number.ty));
         let mut calls = Calls {
             calls: Vec::new(),
             first: step_keys.len() + correlated.len(),
@@ -227,18 +337,27 @@ impl Binder<'_> {
             };
             scope.computed.insert(place(expr), result.map_err(|error| error.at(expr.at))?);
         }
-        let counts = (0..calls.calls.len()).filter(|call| calls.calls[*call].function == Function::Count).map(|call| calls.first + call);
+        let counts = (0..calls.calls.len())
+            .filter(|call| calls.calls[*call].function == Function::Count)
+            .map(|call| calls.first + call);
         let global_counts = select.group_by.is_empty().then(|| counts.collect());
         let first_correlated = step_keys.len();
         let step = Aggregate { keys: [step_keys, correlated].concat(), calls: calls.calls, ttl_ms };
         scope.relation.node = self.graph.add(Step::Aggregate(step), &[input])?;
         self.move_correlation(scope, first_correlated);
-        scope.grouping = Some(Grouping { keys: keys.into_iter().zip(self.graph[scope.relation.node].columns()).collect(), global_counts });
+        scope.grouping = Some(Grouping {
+            keys: keys.into_iter().zip(self.graph[scope.relation.node].columns()).collect(),
+            global_counts,
+        });
         Ok(())
     }
 
     /// The distinct keys, and each grouping set as indexes into them.
-    fn grouping_sets(&mut self, select: &Select, scope: &mut Scope) -> Result<(Vec<Expr>, Vec<Vec<usize>>)> {
+    fn grouping_sets(
+        &mut self,
+        select: &Select,
+        scope: &mut Scope,
+    ) -> Result<(Vec<Expr>, Vec<Vec<usize>>)> {
         let (mut keys, mut sets) = (Vec::new(), vec![Vec::new()]);
         for choices in &select.group_by {
             let mut product = Vec::new();
@@ -264,14 +383,26 @@ impl Binder<'_> {
     }
 
     /// With several grouping sets, copies each row once per set. Gives the input and its keys.
-    fn expand(&mut self, input: NodeId, keys: &[Expr], sets: &[Vec<usize>]) -> Result<(NodeId, Vec<Expr>)> {
+    fn expand(
+        &mut self,
+        input: NodeId,
+        keys: &[Expr],
+        sets: &[Vec<usize>],
+    ) -> Result<(NodeId, Vec<Expr>)> {
         if sets.len() == 1 {
             return Ok((input, keys.to_vec()));
         }
         let mut copies = Vec::new();
         for (number, set) in sets.iter().enumerate() {
-            let keys = keys.iter().enumerate().map(|(index, key)| if set.contains(&index) { key.clone() } else { Expr::null(key.ty.kind.clone()) });
-            let exprs = self.graph[input].columns().into_iter().chain(keys).chain([Expr::integer(number as i64)]).collect();
+            let keys = keys.iter().enumerate().map(|(index, key)| {
+                if set.contains(&index) { key.clone() } else { Expr::null(key.ty.kind.clone()) }
+            });
+            let exprs = self.graph[input]
+                .columns()
+                .into_iter()
+                .chain(keys)
+                .chain([Expr::integer(number as i64)])
+                .collect();
             copies.push(self.graph.project(input, exprs)?);
         }
         let union = self.graph.add(Step::Union, &copies)?;
@@ -292,8 +423,17 @@ fn group_key<'a>(expr: &'a ast::Expr, select: &'a Select, scope: &Scope) -> &'a 
 }
 
 /// `GROUPING` of the keys in `args`; with none, `GROUP_ID`, which numbers the repeats of a set.
-fn describe_set(args: &[Expr], keys: &[Expr], sets: &[Vec<usize>], set_number: &Expr) -> Result<Expr> {
-    let position = |arg| keys.iter().position(|key| key == arg).ok_or_else(|| error!(InvalidSql, "GROUPING takes only keys of GROUP BY"));
+fn describe_set(
+    args: &[Expr],
+    keys: &[Expr],
+    sets: &[Vec<usize>],
+    set_number: &Expr,
+) -> Result<Expr> {
+    let position = |arg| {
+        keys.iter()
+            .position(|key| key == arg)
+            .ok_or_else(|| error!(InvalidSql, "GROUPING takes only keys of GROUP BY"))
+    };
     let positions = args.iter().map(position).collect::<Result<Vec<_>>>()?;
     let mut branches = Vec::new();
     for (number, set) in sets.iter().enumerate() {
@@ -301,7 +441,10 @@ fn describe_set(args: &[Expr], keys: &[Expr], sets: &[Vec<usize>], set_number: &
             [] => sets[..number].iter().filter(|earlier| *earlier == set).count() as i64,
             _ => positions.iter().fold(0, |bits, key| bits << 1 | i64::from(!set.contains(key))),
         };
-        branches.extend([call("=", vec![set_number.clone(), Expr::integer(number as i64)])?, Expr::literal(value, Kind::BigInt)]);
+        branches.extend([
+            call("=", vec![set_number.clone(), Expr::integer(number as i64)])?,
+            Expr::literal(value, Kind::BigInt),
+        ]);
     }
     branches.push(Expr::literal(0_i64, Kind::BigInt));
     call("CASE", branches)

@@ -19,7 +19,9 @@ fn is_plain(expr: &ast::Expr, scope: &Scope) -> bool {
     expr.visit(&mut |part| {
         is_plain &= match &part.form {
             Form::Scalar(_) | Form::Exists(_) | Form::Some(..) => false,
-            Form::Call(name, modifiers) => modifiers.over.is_none() && !aggregate::is_aggregate(name),
+            Form::Call(name, modifiers) => {
+                modifiers.over.is_none() && !aggregate::is_aggregate(name)
+            }
             Form::Name(parts) => alias(parts, scope).is_none(),
             _ => true,
         }
@@ -29,8 +31,10 @@ fn is_plain(expr: &ast::Expr, scope: &Scope) -> bool {
 
 /// A select-list name counts only where no column has that name.
 fn alias<'a>(parts: &[ast::Name], scope: &'a Scope) -> Option<&'a Expr> {
-    let found = scope.aliases.iter().find(|alias| parts.len() == 1 && alias.name == parts[0].text)?;
-    let is_column = scope.column(parts).is_some_and(|column| scope.over_groups(column.expr.clone()).is_some());
+    let found =
+        scope.aliases.iter().find(|alias| parts.len() == 1 && alias.name == parts[0].text)?;
+    let is_column =
+        scope.column(parts).is_some_and(|column| scope.over_groups(column.expr.clone()).is_some());
     (!is_column).then_some(&found.expr)
 }
 
@@ -59,7 +63,11 @@ impl Binder<'_> {
         self.form(expr, scope).map_err(|error| error.at(expr.at))
     }
 
-    pub(super) fn expressions<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>, scope: &mut Scope) -> Result<Vec<Expr>> {
+    pub(super) fn expressions<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e ast::Expr>,
+        scope: &mut Scope,
+    ) -> Result<Vec<Expr>> {
         exprs.into_iter().map(|expr| self.expression(expr, scope)).collect()
     }
 
@@ -69,22 +77,32 @@ impl Binder<'_> {
 
     fn form(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<Expr> {
         match &expr.form {
-            Form::Name(parts) => alias(parts, scope).cloned().map_or_else(|| scope.resolve(parts), Ok),
+            Form::Name(parts) => {
+                alias(parts, scope).cloned().map_or_else(|| scope.resolve(parts), Ok)
+            }
             Form::Constant(value) => Ok(value.clone()),
             Form::TypedText(kind, text) => {
-                let value = parse::scalar(text, kind, Excess::Refuse).map_err(|error| error.with_code(Code::InvalidSql))?;
+                let value = parse::scalar(text, kind, Excess::Refuse)
+                    .map_err(|error| error.with_code(Code::InvalidSql))?;
                 Ok(Expr::literal(value, kind.clone()))
             }
-            Form::Parameter(index) if self.is_batch() => Ok(Expr::leaf(Op::Parameter(*index), Kind::Null.or_null())),
+            Form::Parameter(index) if self.is_batch() => {
+                Ok(Expr::leaf(Op::Parameter(*index), Kind::Null.or_null()))
+            }
             Form::Parameter(_) => bail!(InvalidSql, "a job's script takes no parameters"),
-            Form::Cast { to, null_on_failure } => cast(self.expression(&expr.args[0], scope)?, to, *null_on_failure),
+            Form::Cast { to, null_on_failure } => {
+                cast(self.expression(&expr.args[0], scope)?, to, *null_on_failure)
+            }
             Form::Field(name) => scope::field(self.expression(&expr.args[0], scope)?, name),
             Form::SimpleCase => {
                 let operand = self.expression(&expr.args[0], scope)?;
                 let mut args = Vec::new();
                 for branch in expr.args[1..].chunks(2) {
                     if let [tests, _] = branch {
-                        args.push(call("$IN_LIST", [vec![operand.clone()], self.expressions(&tests.args, scope)?].concat())?);
+                        args.push(call(
+                            "$IN_LIST",
+                            [vec![operand.clone()], self.expressions(&tests.args, scope)?].concat(),
+                        )?);
                     }
                     args.push(self.expression(&branch[branch.len() - 1], scope)?);
                 }
@@ -96,14 +114,24 @@ impl Binder<'_> {
         }
     }
 
-    fn function(&mut self, name: &str, modifiers: &Modifiers, expr: &ast::Expr, scope: &mut Scope) -> Result<Expr> {
+    fn function(
+        &mut self,
+        name: &str,
+        modifiers: &Modifiers,
+        expr: &ast::Expr,
+        scope: &mut Scope,
+    ) -> Result<Expr> {
         if modifiers.over.is_some() || aggregate::is_aggregate(name) {
             return scope.computed.get(&place(expr)).cloned().ok_or_else(|| {
-                error!(InvalidSql, "{name} cannot stand here").with_hint("Compute it in a subquery, or filter on an aggregate with HAVING.")
+                error!(InvalidSql, "{name} cannot stand here")
+                    .with_hint("Compute it in a subquery, or filter on an aggregate with HAVING.")
             });
         }
         if modifiers.distinct || modifiers.ignore_nulls || modifiers.filter.is_some() {
-            bail!(InvalidSql, "{name} is not an aggregate, so it takes no DISTINCT, FILTER or IGNORE NULLS");
+            bail!(
+                InvalidSql,
+                "{name} is not an aggregate, so it takes no DISTINCT, FILTER or IGNORE NULLS"
+            );
         }
         let window = name.split('_').next().unwrap_or_default();
         if matches!(window, "TUMBLE" | "HOP" | "SESSION") || name == "CURRENT_WATERMARK" {
@@ -111,20 +139,30 @@ impl Binder<'_> {
         }
         let args = self.expressions(&expr.args, scope)?;
         let clock = match name {
-            "NOW" | "CURRENT_TIMESTAMP" | "CURRENT_ROW_TIMESTAMP" | "PROCTIME" => Kind::TimestampLtz(3),
+            "NOW" | "CURRENT_TIMESTAMP" | "CURRENT_ROW_TIMESTAMP" | "PROCTIME" => {
+                Kind::TimestampLtz(3)
+            }
             "LOCALTIMESTAMP" => Kind::Timestamp(3),
             "CURRENT_DATE" => Kind::Date,
             "CURRENT_TIME" | "LOCALTIME" => Kind::Time(0),
             "UNIX_TIMESTAMP" if args.is_empty() => Kind::BigInt,
             "RAND" => return Ok(self.refusal(random(name).at(expr.at), Kind::Double.not_null())),
-            "RAND_INTEGER" => return Ok(self.refusal(random(name).at(expr.at), Kind::Int.not_null())),
+            "RAND_INTEGER" => {
+                return Ok(self.refusal(random(name).at(expr.at), Kind::Int.not_null()));
+            }
             "UUID" => return Ok(self.refusal(random(name).at(expr.at), Kind::Char(36).not_null())),
-            "ROW_NUMBER" | "RANK" | "DENSE_RANK" | "LAG" | "LEAD" => bail!(InvalidSql, "{name} needs an OVER clause"),
+            "ROW_NUMBER" | "RANK" | "DENSE_RANK" | "LAG" | "LEAD" => {
+                bail!(InvalidSql, "{name} needs an OVER clause")
+            }
             _ => return call(name, args).map_err(|error| aggregate::suggest(error, name)),
         };
         if self.is_batch() {
             let now = Expr::typed_call(crate::NOW, Vec::new(), Kind::TimestampLtz(3).not_null());
-            return if clock == Kind::BigInt { call("EXTRACT", vec![Expr::text("EPOCH"), now]) } else { cast(now, &clock, false) };
+            return if clock == Kind::BigInt {
+                call("EXTRACT", vec![Expr::text("EPOCH"), now])
+            } else {
+                cast(now, &clock, false)
+            };
         }
         let error = error!(Unsupported, "{name} would give all of history the time at which it was replayed")
             .at(expr.at)

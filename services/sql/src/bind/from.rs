@@ -46,7 +46,10 @@ impl Binder<'_> {
 
     fn join(&mut self, join: &ast::Join, ttls: &Ttls) -> Result<Relation> {
         let left = self.from(&join.left, ttls)?;
-        let is_lateral = matches!(join.right.source, Source::Unnest { .. } | Source::Query { is_lateral: true, .. });
+        let is_lateral = matches!(
+            join.right.source,
+            Source::Unnest { .. } | Source::Query { is_lateral: true, .. }
+        );
         if is_lateral && !matches!(join.side, JoinSide::Inner | JoinSide::Left) {
             bail!(InvalidSql, "UNNEST and LATERAL take an inner or a left join");
         }
@@ -57,31 +60,51 @@ impl Binder<'_> {
             _ => (self.from(&join.right, ttls)?, Vec::new()),
         };
         right.columns.iter_mut().for_each(|column| column.expr = over_join(&column.expr, width));
-        let left_tables: Vec<_> = left.columns.iter().filter_map(|column| column.table.as_ref()).collect();
-        if let Some(table) = right.columns.iter().filter_map(|column| column.table.as_ref()).find(|table| left_tables.contains(table)) {
-            return Err(error!(InvalidSql, "`{table}` is in FROM twice").at(join.right.at).with_hint("Give each an alias of its own."));
+        let left_tables: Vec<_> =
+            left.columns.iter().filter_map(|column| column.table.as_ref()).collect();
+        if let Some(table) = right
+            .columns
+            .iter()
+            .filter_map(|column| column.table.as_ref())
+            .find(|table| left_tables.contains(table))
+        {
+            return Err(error!(InvalidSql, "`{table}` is in FROM twice")
+                .at(join.right.at)
+                .with_hint("Give each an alias of its own."));
         }
         let shared = shared_columns(&join.condition, &left, &right, join.right.at)?;
         let columns = [left.columns, right.columns].concat();
         for (left, right) in &shared {
-            conjuncts.push(call("=", vec![columns[*left].expr.clone(), columns[*right].expr.clone()])?);
+            conjuncts
+                .push(call("=", vec![columns[*left].expr.clone(), columns[*right].expr.clone()])?);
         }
         let mut scope = Scope::new(Relation { node: left.node, columns, order: None }, None);
         if let Condition::On(condition) = &join.condition {
             self.refuse_interval_join(condition, &scope)?;
             conjuncts.push(self.condition(condition, &mut scope)?);
             if scope.relation.node != left.node {
-                return Err(error!(Unsupported, "a subquery in ON is not supported").at(condition.at).with_hint("Move it to WHERE or into a view."));
+                return Err(error!(Unsupported, "a subquery in ON is not supported")
+                    .at(condition.at)
+                    .with_hint("Move it to WHERE or into a view."));
             }
         }
         let ttl_of = |from: &From| {
-            let name = from.alias.as_ref().map(|alias| &alias.name).or(if let Source::Table(parts) = &from.source { parts.last() } else { None });
-            ttls.iter().find(|(table, _)| name.is_some_and(|name| name.text == *table)).map_or(self.settings.ttl_ms, |(_, ttl)| *ttl)
+            let name = from
+                .alias
+                .as_ref()
+                .map(|alias| &alias.name)
+                .or(if let Source::Table(parts) = &from.source { parts.last() } else { None });
+            ttls.iter()
+                .find(|(table, _)| name.is_some_and(|name| name.text == *table))
+                .map_or(self.settings.ttl_ms, |(_, ttl)| *ttl)
         };
-        let (mut inputs, mut ttls_ms) = ([left.node, right.node], [ttl_of(&join.left), ttl_of(&join.right)]);
+        let (mut inputs, mut ttls_ms) =
+            ([left.node, right.node], [ttl_of(&join.left), ttl_of(&join.right)]);
         let total = width + self.graph.width(right.node);
         // A right join is a left join the other way round.
-        let place = |column| if join.side == JoinSide::Right { (column + total - width) % total } else { column };
+        let place = |column| {
+            if join.side == JoinSide::Right { (column + total - width) % total } else { column }
+        };
         if join.side == JoinSide::Right {
             inputs.reverse();
             ttls_ms.reverse();
@@ -91,8 +114,14 @@ impl Binder<'_> {
             JoinSide::Left | JoinSide::Right => JoinKind::Left,
             JoinSide::Full => JoinKind::Full,
         };
-        let node = self.graph.join(kind, inputs, conjuncts.iter().map(|conjunct| conjunct.map_columns(place)).collect(), ttls_ms)?;
-        let joined: Vec<_> = (0..total).map(|column| self.graph[node].column(place(column))).collect();
+        let node = self.graph.join(
+            kind,
+            inputs,
+            conjuncts.iter().map(|conjunct| conjunct.map_columns(place)).collect(),
+            ttls_ms,
+        )?;
+        let joined: Vec<_> =
+            (0..total).map(|column| self.graph[node].column(place(column))).collect();
         let mut columns = scope.relation.columns;
         columns.iter_mut().for_each(|column| column.expr = column.expr.inline(&joined));
         merge_shared(&mut columns, &shared, join.side)?;
@@ -102,20 +131,35 @@ impl Binder<'_> {
     }
 
     /// The right side of a lateral join, and its conditions over both sides.
-    fn lateral(&mut self, query: &ast::Query, left: &Relation, from: &From) -> Result<(Relation, Vec<Expr>)> {
+    fn lateral(
+        &mut self,
+        query: &ast::Query,
+        left: &Relation,
+        from: &From,
+    ) -> Result<(Relation, Vec<Expr>)> {
         let selected = self.query(query, Some(&Scope::new(left.clone(), None)))?;
         let selected = self.settle(selected)?;
         let (mut relation, input) = (selected.relation, selected.correlation);
         let own_width = self.graph.width(relation.node);
-        relation.node = self.graph.project(relation.node, [self.graph[relation.node].columns(), relation.exprs()].concat())?;
+        relation.node = self.graph.project(
+            relation.node,
+            [self.graph[relation.node].columns(), relation.exprs()].concat(),
+        )?;
         relation.order = None;
         relation.rebase(&self.graph, own_width);
-        let conjuncts = input.iter().map(|condition| over_join(condition, self.graph.width(left.node))).collect();
-        Ok((from.alias.as_ref().map_or(Ok(relation.clone()), |alias| relation.aliased(alias))?, conjuncts))
+        let conjuncts = input
+            .iter()
+            .map(|condition| over_join(condition, self.graph.width(left.node)))
+            .collect();
+        Ok((
+            from.alias.as_ref().map_or(Ok(relation.clone()), |alias| relation.aliased(alias))?,
+            conjuncts,
+        ))
     }
 
     fn join_unnest(&mut self, left: Relation, join: &ast::Join) -> Result<Relation> {
-        let mut scope = Scope::new(self.unnest(left, &join.right, join.side == JoinSide::Left)?, None);
+        let mut scope =
+            Scope::new(self.unnest(left, &join.right, join.side == JoinSide::Left)?, None);
         let conjuncts = match &join.condition {
             Condition::None => Vec::new(),
             Condition::On(condition) => self.condition(condition, &mut scope)?.conjuncts(),
@@ -129,7 +173,9 @@ impl Binder<'_> {
     }
 
     fn unnest(&mut self, left: Relation, from: &From, keep_empty: bool) -> Result<Relation> {
-        let Source::Unnest { collection, with_ordinality } = &from.source else { unreachable!("the caller checked") };
+        let Source::Unnest { collection, with_ordinality } = &from.source else {
+            unreachable!("the caller checked")
+        };
         let mut scope = Scope::new(left, None);
         let mut collection = self.expression(collection, &mut scope)?;
         if let Kind::Multiset(element) = &collection.ty.kind {
@@ -137,20 +183,36 @@ impl Binder<'_> {
             collection = Expr::typed_call("$COPIES", vec![collection], ty);
         }
         if collection.ty.kind.item().is_none() {
-            return Err(error!(InvalidSql, "UNNEST takes an array, a map or a multiset, not {}", collection.ty.kind).at(from.at));
+            return Err(error!(
+                InvalidSql,
+                "UNNEST takes an array, a map or a multiset, not {}", collection.ty.kind
+            )
+            .at(from.at));
         }
         let mut relation = scope.relation;
         let width = self.graph.width(relation.node);
-        relation.node = self.graph.add(Step::Unnest { collection, keep_empty }, &[relation.node])?;
-        let [item, position] = [width, width + 1].map(|column| self.graph[relation.node].column(column));
+        relation.node =
+            self.graph.add(Step::Unnest { collection, keep_empty }, &[relation.node])?;
+        let [item, position] =
+            [width, width + 1].map(|column| self.graph[relation.node].column(column));
         let mut columns: Vec<_> = match &item.ty.kind {
-            Kind::Row(fields) => fields.iter().enumerate().map(|(index, field)| Column::new(&field.name, item.clone().field(index))).collect(),
-            _ => vec![Column::new(from.alias.as_ref().map_or("EXPR$0", |alias| &alias.name.text), item)],
+            Kind::Row(fields) => fields
+                .iter()
+                .enumerate()
+                .map(|(index, field)| Column::new(&field.name, item.clone().field(index)))
+                .collect(),
+            _ => vec![Column::new(
+                from.alias.as_ref().map_or("EXPR$0", |alias| &alias.name.text),
+                item,
+            )],
         };
         columns.extend(with_ordinality.then(|| Column::new("ORDINALITY", position.clone())));
         let items = Relation { columns, ..relation.clone() };
-        relation.columns.extend(from.alias.as_ref().map_or(Ok(items.clone()), |alias| items.aliased(alias))?.columns);
-        relation.order = relation.order.map(|order| call("ROW", vec![order, position])).transpose()?;
+        relation.columns.extend(
+            from.alias.as_ref().map_or(Ok(items.clone()), |alias| items.aliased(alias))?.columns,
+        );
+        relation.order =
+            relation.order.map(|order| call("ROW", vec![order, position])).transpose()?;
         relation.materialize(&mut self.graph)
     }
 
@@ -161,7 +223,12 @@ impl Binder<'_> {
             let mut times = Vec::new();
             conjunct.visit(&mut |part| {
                 if let ast::Form::Name(parts) = &part.form {
-                    times.extend(scope.column(parts).filter(|column| column.time == Some(TimeAttribute::Event)).map(|column| &column.table));
+                    times.extend(
+                        scope
+                            .column(parts)
+                            .filter(|column| column.time == Some(TimeAttribute::Event))
+                            .map(|column| &column.table),
+                    );
                 }
             });
             bounds |= match conjunct.name() {
@@ -171,31 +238,55 @@ impl Binder<'_> {
                 _ => 0,
             };
         }
-        if bounds >= 2 { Err(needs_event_time("an interval join").at(condition.at)) } else { Ok(()) }
+        if bounds >= 2 {
+            Err(needs_event_time("an interval join").at(condition.at))
+        } else {
+            Ok(())
+        }
     }
 }
 
 /// The pairs of columns that `USING` or `NATURAL` equates, as indexes into both sides' columns.
-fn shared_columns(condition: &Condition, left: &Relation, right: &Relation, at: thawline_core::Location) -> Result<Vec<(usize, usize)>> {
+fn shared_columns(
+    condition: &Condition,
+    left: &Relation,
+    right: &Relation,
+    at: thawline_core::Location,
+) -> Result<Vec<(usize, usize)>> {
     let names = match condition {
         Condition::Using(names) => names.clone(),
         Condition::Natural => {
-            let is_shared = |column: &&Column| !column.needs_table && right.columns.iter().any(|other| other.name == column.name);
-            left.columns.iter().filter(is_shared).map(|column| Name { text: column.name.clone(), at }).collect()
+            let is_shared = |column: &&Column| {
+                !column.needs_table && right.columns.iter().any(|other| other.name == column.name)
+            };
+            left.columns
+                .iter()
+                .filter(is_shared)
+                .map(|column| Name { text: column.name.clone(), at })
+                .collect()
         }
         _ => Vec::new(),
     };
-    names.iter().map(|name| Ok((left.position(name)?, left.columns.len() + right.position(name)?))).collect()
+    names
+        .iter()
+        .map(|name| Ok((left.position(name)?, left.columns.len() + right.position(name)?)))
+        .collect()
 }
 
 /// Puts one column for each shared pair first.
-fn merge_shared(columns: &mut Vec<Column>, shared: &[(usize, usize)], side: JoinSide) -> Result<()> {
+fn merge_shared(
+    columns: &mut Vec<Column>,
+    shared: &[(usize, usize)],
+    side: JoinSide,
+) -> Result<()> {
     let mut merged = Vec::new();
     for (left, right) in shared {
         let expr = match side {
             JoinSide::Inner | JoinSide::Left => columns[*left].expr.clone(),
             JoinSide::Right => columns[*right].expr.clone(),
-            JoinSide::Full => call("COALESCE", vec![columns[*left].expr.clone(), columns[*right].expr.clone()])?,
+            JoinSide::Full => {
+                call("COALESCE", vec![columns[*left].expr.clone(), columns[*right].expr.clone()])?
+            }
         };
         merged.push(Column::new(&columns[*left].name, expr));
         [left, right].into_iter().for_each(|index| columns[*index].needs_table = true);

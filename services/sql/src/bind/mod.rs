@@ -52,7 +52,10 @@ impl Binder<'_> {
 
     /// Fails on the first refusal that the optimized plan still holds.
     pub fn check_refusals(&self, graph: &Graph) -> Result<()> {
-        let found = graph.nodes.iter().find_map(|node| node.step.find_expr(|expr| expr.name() == Some(REFUSAL)));
+        let found = graph
+            .nodes
+            .iter()
+            .find_map(|node| node.step.find_expr(|expr| expr.name() == Some(REFUSAL)));
         let index = found.as_ref().and_then(|refusal| refusal.args[0].as_literal());
         index.map_or(Ok(()), |index| Err(self.refusals[index.int() as usize].clone()))
     }

@@ -13,7 +13,12 @@ use crate::syntax::needs_event_time;
 pub fn window_calls<'a>(exprs: &[&'a ast::Expr]) -> Vec<&'a ast::Expr> {
     let mut calls = Vec::new();
     for expr in exprs {
-        expr.visit(&mut |part| calls.extend(matches!(&part.form, Form::Call(_, modifiers) if modifiers.over.is_some()).then_some(part)));
+        expr.visit(&mut |part| {
+            calls.extend(
+                matches!(&part.form, Form::Call(_, modifiers) if modifiers.over.is_some())
+                    .then_some(part),
+            )
+        });
     }
     calls
 }
@@ -25,37 +30,64 @@ pub fn no_arrival_order(what: &str) -> Error {
 
 impl Binder<'_> {
     /// Processing time stands for the order of arrival.
-    pub(super) fn sort_key(&mut self, sort: &ast::Sort, scope: &mut Scope, selected: Option<&Column>) -> Result<SortKey> {
+    pub(super) fn sort_key(
+        &mut self,
+        sort: &ast::Sort,
+        scope: &mut Scope,
+        selected: Option<&Column>,
+    ) -> Result<SortKey> {
         let expr = match (selected, scope.time_attribute(&sort.expr)) {
             (Some(column), _) => column.expr.clone(),
             (_, Some(TimeAttribute::Processing)) if !self.is_batch() => {
-                scope.relation.order.clone().ok_or_else(|| no_arrival_order("ordering by processing time").at(sort.expr.at))?
+                scope.relation.order.clone().ok_or_else(|| {
+                    no_arrival_order("ordering by processing time").at(sort.expr.at)
+                })?
             }
             _ => self.expression(&sort.expr, scope)?,
         };
         Ok(SortKey { expr, descending: sort.descending, nulls_first: sort.nulls_first })
     }
 
-    pub(super) fn row_number(&mut self, expr: &ast::Expr, named: &[(Name, Window)], scope: &mut Scope) -> Result<()> {
-        let Form::Call(name, modifiers) = &expr.form else { unreachable!("only calls have windows") };
+    pub(super) fn row_number(
+        &mut self,
+        expr: &ast::Expr,
+        named: &[(Name, Window)],
+        scope: &mut Scope,
+    ) -> Result<()> {
+        let Form::Call(name, modifiers) = &expr.form else {
+            unreachable!("only calls have windows")
+        };
         match name.as_str() {
             "ROW_NUMBER" if expr.args.is_empty() && modifiers.filter.is_none() => {}
             "ROW_NUMBER" => bail!(InvalidSql, "ROW_NUMBER takes no arguments and no FILTER"),
-            "RANK" | "DENSE_RANK" => return Err(error!(Unsupported, "{name} is not supported").with_hint("Use ROW_NUMBER.")),
+            "RANK" | "DENSE_RANK" => {
+                return Err(
+                    error!(Unsupported, "{name} is not supported").with_hint("Use ROW_NUMBER.")
+                );
+            }
             _ => return Err(needs_event_time(&format!("{name} OVER"))),
         }
         let mut window = modifiers.over.clone().unwrap_or_default();
         if let Some(base) = &window.base {
-            let found = named.iter().find(|(name, defined)| name.text == base.text && defined.base.is_none());
-            let (_, base) = found.ok_or_else(|| error!(InvalidSql, "there is no window `{}`", base.text).at(base.at))?;
+            let found = named
+                .iter()
+                .find(|(name, defined)| name.text == base.text && defined.base.is_none());
+            let (_, base) = found.ok_or_else(|| {
+                error!(InvalidSql, "there is no window `{}`", base.text).at(base.at)
+            })?;
             window.partition_by.splice(..0, base.partition_by.clone());
             window.order_by.splice(..0, base.order_by.clone());
         }
         let partition = self.expressions(&window.partition_by, scope)?;
-        let order = window.order_by.iter().map(|sort| self.sort_key(sort, scope, None)).collect::<Result<_>>()?;
+        let order = window
+            .order_by
+            .iter()
+            .map(|sort| self.sort_key(sort, scope, None))
+            .collect::<Result<_>>()?;
         let by_event_time = match &window.order_by[..] {
             [] => bail!(InvalidSql, "ROW_NUMBER needs an ORDER BY"),
-            [only] => (scope.time_attribute(&only.expr) == Some(TimeAttribute::Event)).then_some(only.descending),
+            [only] => (scope.time_attribute(&only.expr) == Some(TimeAttribute::Event))
+                .then_some(only.descending),
             _ => None,
         };
         if by_event_time == Some(false) {
@@ -69,20 +101,49 @@ impl Binder<'_> {
     }
 
     /// Adds a column of ranks. A filter on it later bounds the step.
-    fn rank(&mut self, scope: &mut Scope, mut partition: Vec<Expr>, mut order: Vec<SortKey>, latest_wins_ties: bool) -> Result<Expr> {
+    fn rank(
+        &mut self,
+        scope: &mut Scope,
+        mut partition: Vec<Expr>,
+        mut order: Vec<SortKey>,
+        latest_wins_ties: bool,
+    ) -> Result<Expr> {
         partition.extend(self.correlation_keys(scope)?);
-        let arrival = scope.relation.order.clone().filter(|arrival| !order.iter().any(|key| key.expr == *arrival));
-        order.extend(arrival.map(|arrival| SortKey { descending: latest_wins_ties, ..SortKey::ascending(arrival) }));
+        let arrival = scope
+            .relation
+            .order
+            .clone()
+            .filter(|arrival| !order.iter().any(|key| key.expr == *arrival));
+        order.extend(arrival.map(|arrival| SortKey {
+            descending: latest_wins_ties,
+            ..SortKey::ascending(arrival)
+        }));
         let width = self.graph.width(scope.relation.node);
-        let rank = Rank { partition, order, limit: None, payload: (0..width).collect(), with_rank: true, ttl_ms: self.settings.ttl_ms };
+        let rank = Rank {
+            partition,
+            order,
+            limit: None,
+            payload: (0..width).collect(),
+            with_rank: true,
+            ttl_ms: self.settings.ttl_ms,
+        };
         scope.relation.node = self.graph.add(Step::Rank(rank), &[scope.relation.node])?;
         Ok(self.graph[scope.relation.node].column(width))
     }
 
-    pub(super) fn limit(&mut self, selected: Selected, query: &Query, outer: Option<&Scope>) -> Result<Selected> {
+    pub(super) fn limit(
+        &mut self,
+        selected: Selected,
+        query: &Query,
+        outer: Option<&Scope>,
+    ) -> Result<Selected> {
         let count = |expr: &Option<ast::Expr>| match expr.as_ref().map(|expr| &expr.form) {
             None => Ok(None),
-            Some(Form::Constant(constant)) if let Some(Value::Int(count @ 0..)) = constant.as_literal() => Ok(Some(count)),
+            Some(Form::Constant(constant))
+                if let Some(Value::Int(count @ 0..)) = constant.as_literal() =>
+            {
+                Ok(Some(count))
+            }
             Some(_) => Err(error!(InvalidSql, "LIMIT and OFFSET take a whole number here")),
         };
         let (limit, offset) = (count(&query.limit)?, count(&query.offset)?.unwrap_or(0));
@@ -100,6 +161,11 @@ impl Binder<'_> {
             bounds.push(call(">", vec![rank, Expr::integer(offset)])?);
         }
         scope.relation.node = self.graph.filter(scope.relation.node, bounds)?;
-        Ok(Selected { relation: scope.relation, correlation: scope.correlation, global: None, order_by })
+        Ok(Selected {
+            relation: scope.relation,
+            correlation: scope.correlation,
+            global: None,
+            order_by,
+        })
     }
 }

@@ -44,7 +44,11 @@ impl Relation {
     /// Every column of a node, under the node's names.
     pub fn of(graph: &Graph, node: NodeId) -> Self {
         let columns = graph[node].names().into_iter().zip(graph[node].columns());
-        Self { node, columns: columns.map(|(name, expr)| Column::new(name, expr)).collect(), order: None }
+        Self {
+            node,
+            columns: columns.map(|(name, expr)| Column::new(name, expr)).collect(),
+            order: None,
+        }
     }
 
     pub fn exprs(&self) -> Vec<Expr> {
@@ -71,9 +75,18 @@ impl Relation {
 
     pub fn rename(&mut self, names: &[Name], at: Location) -> Result<()> {
         if !names.is_empty() && names.len() != self.columns.len() {
-            return Err(error!(InvalidSql, "{} names are given for {} columns", names.len(), self.columns.len()).at(at));
+            return Err(error!(
+                InvalidSql,
+                "{} names are given for {} columns",
+                names.len(),
+                self.columns.len()
+            )
+            .at(at));
         }
-        self.columns.iter_mut().zip(names).for_each(|(column, name)| column.name.clone_from(&name.text));
+        self.columns
+            .iter_mut()
+            .zip(names)
+            .for_each(|(column, name)| column.name.clone_from(&name.text));
         Ok(())
     }
 
@@ -84,27 +97,38 @@ impl Relation {
     }
 
     pub fn position(&self, name: &Name) -> Result<usize> {
-        Ok(find(&self.columns, std::slice::from_ref(name))?.ok_or_else(|| unknown_column(&self.columns, name))?.0)
+        Ok(find(&self.columns, std::slice::from_ref(name))?
+            .ok_or_else(|| unknown_column(&self.columns, name))?
+            .0)
     }
 }
 
 pub fn unknown_column(columns: &[Column], name: &Name) -> Error {
-    let names = columns.iter().filter(|column| !column.needs_table).map(|column| column.name.as_str());
+    let names =
+        columns.iter().filter(|column| !column.needs_table).map(|column| column.name.as_str());
     error!(InvalidSql, "there is no column `{}`", name.text).at(name.at).suggest(&name.text, names)
 }
 
 /// The column that a dotted name begins with, and how many of its parts that took.
 pub fn find(columns: &[Column], parts: &[Name]) -> Result<Option<(usize, usize)>> {
-    let in_table = |column: &Column| parts.len() > 1 && column.table.as_ref() == Some(&parts[0].text);
-    let is_qualified = columns.iter().any(|column| in_table(column) && column.name == parts[1].text);
+    let in_table =
+        |column: &Column| parts.len() > 1 && column.table.as_ref() == Some(&parts[0].text);
+    let is_qualified =
+        columns.iter().any(|column| in_table(column) && column.name == parts[1].text);
     let name = &parts[usize::from(is_qualified)];
-    let is_candidate = |column: &Column| column.name == name.text && if is_qualified { in_table(column) } else { !column.needs_table };
+    let is_candidate = |column: &Column| {
+        column.name == name.text
+            && if is_qualified { in_table(column) } else { !column.needs_table }
+    };
     let mut candidates = (0..columns.len()).filter(|index| is_candidate(&columns[*index]));
     match (candidates.next(), candidates.next()) {
-        (Some(_), Some(_)) => Err(error!(InvalidSql, "the column `{}` is ambiguous", name.text).at(name.at).with_hint("Name its table too.")),
-        (None, _) if columns.iter().any(in_table) => {
-            Err(unknown_column(&columns.iter().filter(|column| in_table(column)).cloned().collect::<Vec<_>>(), &parts[1]))
-        }
+        (Some(_), Some(_)) => Err(error!(InvalidSql, "the column `{}` is ambiguous", name.text)
+            .at(name.at)
+            .with_hint("Name its table too.")),
+        (None, _) if columns.iter().any(in_table) => Err(unknown_column(
+            &columns.iter().filter(|column| in_table(column)).cloned().collect::<Vec<_>>(),
+            &parts[1],
+        )),
         (found, _) => Ok(found.map(|index| (index, 1 + usize::from(is_qualified)))),
     }
 }
@@ -114,7 +138,9 @@ pub fn field(row: Expr, name: &Name) -> Result<Expr> {
         return Err(error!(InvalidSql, "{} has no field `{}`", row.ty.kind, name.text).at(name.at));
     };
     let index = fields.iter().position(|field| field.name == name.text).ok_or_else(|| {
-        error!(InvalidSql, "there is no field `{}`", name.text).at(name.at).suggest(&name.text, fields.iter().map(|f| f.name.as_str()))
+        error!(InvalidSql, "there is no field `{}`", name.text)
+            .at(name.at)
+            .suggest(&name.text, fields.iter().map(|f| f.name.as_str()))
     })?;
     Ok(row.field(index))
 }
@@ -144,7 +170,14 @@ pub struct Grouping {
 
 impl<'a> Scope<'a> {
     pub fn new(relation: Relation, outer: Option<&'a Scope<'a>>) -> Self {
-        Self { relation, outer, correlation: Vec::new(), grouping: None, computed: HashMap::new(), aliases: Vec::new() }
+        Self {
+            relation,
+            outer,
+            correlation: Vec::new(),
+            grouping: None,
+            computed: HashMap::new(),
+            aliases: Vec::new(),
+        }
     }
 
     /// Restates an expression over the ungrouped rows in terms of the groups.
@@ -153,13 +186,22 @@ impl<'a> Scope<'a> {
         let mut is_covered = true;
         let mut restated = expr.replace(&mut |part| {
             let is_key = |key: &Expr| key == part || key.as_column().is_some() && key.op == part.op;
-            let found = grouping.keys.iter().find(|(key, _)| is_key(key)).map(|(_, over_groups)| over_groups.clone());
+            let found = grouping
+                .keys
+                .iter()
+                .find(|(key, _)| is_key(key))
+                .map(|(_, over_groups)| over_groups.clone());
             is_covered &= found.is_some() || part.as_column().is_none();
             found
         });
         // Grouping sets make a key NULL.
-        if restated.any(&|part| part.as_column().is_some() && part.ty.nullable) && restated.args != expr.args {
-            restated.ty.nullable |= grouping.keys.iter().any(|(key, over_groups)| over_groups.ty.nullable && !key.ty.nullable);
+        if restated.any(&|part| part.as_column().is_some() && part.ty.nullable)
+            && restated.args != expr.args
+        {
+            restated.ty.nullable |= grouping
+                .keys
+                .iter()
+                .any(|(key, over_groups)| over_groups.ty.nullable && !key.ty.nullable);
         }
         is_covered.then_some(restated)
     }
@@ -177,13 +219,22 @@ impl<'a> Scope<'a> {
         }
         let unknown = || unknown_column(&self.relation.columns, &parts[0]);
         let Some(outer) = self.outer else { return Err(unknown()) };
-        let is_outer_table = outer.relation.columns.iter().any(|column| column.table.as_ref() == Some(&parts[0].text));
-        let expr = outer.resolve(parts).map_err(|error| if is_outer_table || error.code != unknown().code { error } else { unknown() })?;
+        let is_outer_table = outer
+            .relation
+            .columns
+            .iter()
+            .any(|column| column.table.as_ref() == Some(&parts[0].text));
+        let expr = outer.resolve(parts).map_err(|error| {
+            if is_outer_table || error.code != unknown().code { error } else { unknown() }
+        })?;
         if expr.any(&|part| matches!(part.op, Op::Outer(_))) {
-            return Err(error!(Unsupported, "a subquery uses a column from two levels up").at(parts[0].at).with_hint("Use a join."));
+            return Err(error!(Unsupported, "a subquery uses a column from two levels up")
+                .at(parts[0].at)
+                .with_hint("Use a join."));
         }
         let expr = outer.over_groups(expr).ok_or_else(|| not_grouped(parts))?;
-        Ok(expr.replace(&mut |part| Some(Expr::leaf(Op::Outer(part.as_column()?), part.ty.clone()))))
+        Ok(expr
+            .replace(&mut |part| Some(Expr::leaf(Op::Outer(part.as_column()?), part.ty.clone()))))
     }
 }
 

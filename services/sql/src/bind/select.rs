@@ -42,7 +42,10 @@ impl Binder<'_> {
     /// A query that refers to nothing around it.
     pub fn relation(&mut self, query: &Query) -> Result<Relation> {
         let selected = self.query(query, None)?;
-        self.settle(selected)?.relation.materialize(&mut self.graph).map_err(|error| error.at(query.at))
+        self.settle(selected)?
+            .relation
+            .materialize(&mut self.graph)
+            .map_err(|error| error.at(query.at))
     }
 
     pub(super) fn query(&mut self, query: &Query, outer: Option<&Scope>) -> Result<Selected> {
@@ -55,9 +58,11 @@ impl Binder<'_> {
         let mut shadowed = Vec::new();
         for (alias, inner) in &query.with {
             let relation = self.relation(inner)?.aliased(alias)?;
-            shadowed.push((&alias.name.text, self.relations.insert(alias.name.text.clone(), relation)));
+            shadowed
+                .push((&alias.name.text, self.relations.insert(alias.name.text.clone(), relation)));
         }
-        let selected = self.body(&query.body, &query.order_by, outer).map_err(|error| error.at(query.at));
+        let selected =
+            self.body(&query.body, &query.order_by, outer).map_err(|error| error.at(query.at));
         for (name, previous) in shadowed.into_iter().rev() {
             self.relations.remove(name);
             self.relations.extend(previous.map(|relation| (name.clone(), relation)));
@@ -65,13 +70,20 @@ impl Binder<'_> {
         selected
     }
 
-    pub(super) fn body(&mut self, body: &Body, order_by: &[ast::Sort], outer: Option<&Scope>) -> Result<Selected> {
+    pub(super) fn body(
+        &mut self,
+        body: &Body,
+        order_by: &[ast::Sort],
+        outer: Option<&Scope>,
+    ) -> Result<Selected> {
         let relation = match body {
             Body::Select(select) => return self.select(select, order_by, outer),
             Body::Nested(query) if order_by.is_empty() => return self.query(query, outer),
             Body::Nested(query) => self.relation(query)?,
             Body::Values(rows) => self.values(rows)?,
-            Body::Set { operator, all, operands, at } => self.set_operation(*operator, *all, operands, outer).map_err(|error| error.at(*at))?,
+            Body::Set { operator, all, operands, at } => self
+                .set_operation(*operator, *all, operands, outer)
+                .map_err(|error| error.at(*at))?,
         };
         let mut scope = Scope::new(relation, None);
         let columns = scope.relation.columns.clone();
@@ -89,23 +101,38 @@ impl Binder<'_> {
             return Ok(Relation { node, columns, order: None }.into());
         }
         let having = selected.global.take().and_then(|global| global.having);
-        selected.relation.node = self.graph.filter(selected.relation.node, having.into_iter().collect())?;
+        selected.relation.node =
+            self.graph.filter(selected.relation.node, having.into_iter().collect())?;
         Ok(selected)
     }
 
-    fn select(&mut self, select: &Select, order_by: &[ast::Sort], outer: Option<&Scope>) -> Result<Selected> {
-        let ttls = select.state_ttls.iter().map(|hint| Ok((hint.key.clone(), parse_ttl(hint)?))).collect::<Result<Vec<_>>>()?;
+    fn select(
+        &mut self,
+        select: &Select,
+        order_by: &[ast::Sort],
+        outer: Option<&Scope>,
+    ) -> Result<Selected> {
+        let ttls = select
+            .state_ttls
+            .iter()
+            .map(|hint| Ok((hint.key.clone(), parse_ttl(hint)?)))
+            .collect::<Result<Vec<_>>>()?;
         let relation = match &select.from {
             Some(from) => self.from(from, &ttls)?,
             None => self.graph.unit().map(|unit| Relation::of(&self.graph, unit))?,
         };
         let tables = || relation.columns.iter().filter_map(|column| column.table.as_deref());
-        if let Some(hint) = select.state_ttls.iter().find(|hint| !tables().any(|table| table == hint.key)) {
-            return Err(error!(InvalidSql, "STATE_TTL names `{}`, which is not in FROM", hint.key).at(hint.location).suggest(&hint.key, tables()));
+        if let Some(hint) =
+            select.state_ttls.iter().find(|hint| !tables().any(|table| table == hint.key))
+        {
+            return Err(error!(InvalidSql, "STATE_TTL names `{}`, which is not in FROM", hint.key)
+                .at(hint.location)
+                .suggest(&hint.key, tables()));
         }
         // A hint is for the joins if there are any, and otherwise for the aggregate.
         let is_join = matches!(select.from, Some(ast::From { source: ast::Source::Join(_), .. }));
-        let ttl_ms = ttls.first().filter(|_| !is_join).map_or(self.settings.ttl_ms, |(_, ttl)| *ttl);
+        let ttl_ms =
+            ttls.first().filter(|_| !is_join).map_or(self.settings.ttl_ms, |(_, ttl)| *ttl);
         let mut scope = Scope::new(relation, outer);
         if let Some(filter) = &select.filter {
             self.filter(filter, &mut scope)?;
@@ -121,18 +148,27 @@ impl Binder<'_> {
         self.group(select, &late_exprs, ttl_ms, &mut scope)?;
         let windows = super::rank::window_calls(&late_exprs);
         let is_only_group = windows.is_empty() && select.qualify.is_none();
-        let counts = scope.grouping.as_ref().and_then(|grouping| grouping.global_counts.clone()).filter(|_| is_only_group);
+        let counts = scope
+            .grouping
+            .as_ref()
+            .and_then(|grouping| grouping.global_counts.clone())
+            .filter(|_| is_only_group);
         if windows.is_empty() {
             scope.aliases = self.items(&select.items, &mut scope)?;
         }
         let mut having = None;
         match &select.having {
-            Some(condition) if counts.is_some() => having = Some(self.condition(condition, &mut scope)?),
+            Some(condition) if counts.is_some() => {
+                having = Some(self.condition(condition, &mut scope)?)
+            }
             Some(condition) => self.filter(condition, &mut scope)?,
             None => {}
         }
         if !windows.is_empty() {
-            windows.into_iter().try_for_each(|call| self.row_number(call, &select.windows, &mut scope).map_err(|error| error.at(call.at)))?;
+            windows.into_iter().try_for_each(|call| {
+                self.row_number(call, &select.windows, &mut scope)
+                    .map_err(|error| error.at(call.at))
+            })?;
             scope.aliases = self.items(&select.items, &mut scope)?;
         }
         if let Some(condition) = &select.qualify {
@@ -153,11 +189,14 @@ impl Binder<'_> {
         self.refuse_interval_join(condition, scope)?;
         let has_subquery = |conjunct: &&ast::Expr| {
             let mut found = false;
-            conjunct.visit(&mut |part| found |= matches!(part.form, Form::Scalar(_) | Form::Exists(_) | Form::Some(..)));
+            conjunct.visit(&mut |part| {
+                found |= matches!(part.form, Form::Scalar(_) | Form::Exists(_) | Form::Some(..))
+            });
             found
         };
         // Plain conditions go first, so that the joins for subqueries store fewer rows.
-        let (with_subqueries, plain): (Vec<_>, Vec<_>) = condition.conjuncts().into_iter().partition(has_subquery);
+        let (with_subqueries, plain): (Vec<_>, Vec<_>) =
+            condition.conjuncts().into_iter().partition(has_subquery);
         for group in std::iter::once(&plain[..]).chain(with_subqueries.chunks(1)) {
             let mut conjuncts = Vec::new();
             for conjunct in group {
@@ -183,7 +222,9 @@ impl Binder<'_> {
                     let before = columns.len();
                     for column in scope.relation.columns.iter().filter(is_wanted) {
                         let name = [ast::Name { text: column.name.clone(), at: *at }];
-                        let expr = scope.over_groups(column.expr.clone()).ok_or_else(|| super::scope::not_grouped(&name))?;
+                        let expr = scope
+                            .over_groups(column.expr.clone())
+                            .ok_or_else(|| super::scope::not_grouped(&name))?;
                         columns.push(Column { expr, ..column.clone() });
                     }
                     if columns.len() == before {
@@ -197,49 +238,94 @@ impl Binder<'_> {
                         Form::Field(name) => (Some(name), None),
                         _ => (None, None),
                     };
-                    let name = alias.as_ref().or(own_name).map_or_else(|| format!("EXPR${}", columns.len()), |name| name.text.clone());
+                    let name = alias.as_ref().or(own_name).map_or_else(
+                        || format!("EXPR${}", columns.len()),
+                        |name| name.text.clone(),
+                    );
                     let column = Column::new(name, self.expression(expr, scope)?);
-                    columns.push(Column { time: scope.time_attribute(expr), comment: source.and_then(|source| source.comment), ..column });
+                    columns.push(Column {
+                        time: scope.time_attribute(expr),
+                        comment: source.and_then(|source| source.comment),
+                        ..column
+                    });
                 }
             }
         }
         let mut taken = HashSet::new();
         for column in &mut columns {
-            let mut candidates = std::iter::once(column.name.clone()).chain((0..).map(|copy| format!("{}{copy}", column.name)));
-            let name = candidates.find(|name| taken.insert(name.clone())).expect("the candidates never end");
-            *column = Column { name, table: None, needs_table: false, time: column.time.filter(|_| scope.grouping.is_none()), ..column.clone() };
+            let mut candidates = std::iter::once(column.name.clone())
+                .chain((0..).map(|copy| format!("{}{copy}", column.name)));
+            let name = candidates
+                .find(|name| taken.insert(name.clone()))
+                .expect("the candidates never end");
+            *column = Column {
+                name,
+                table: None,
+                needs_table: false,
+                time: column.time.filter(|_| scope.grouping.is_none()),
+                ..column.clone()
+            };
         }
         Ok(columns)
     }
 
-    fn sort_keys(&mut self, order_by: &[ast::Sort], columns: &[Column], scope: &mut Scope) -> Result<Vec<SortKey>> {
+    fn sort_keys(
+        &mut self,
+        order_by: &[ast::Sort],
+        columns: &[Column],
+        scope: &mut Scope,
+    ) -> Result<Vec<SortKey>> {
         let mut keys = Vec::new();
         for sort in order_by {
             let selected = match &sort.expr.form {
-                Form::Constant(constant) if let Some(Value::Int(position)) = constant.as_literal() => {
-                    let column = usize::try_from(position).ok().and_then(|position| columns.get(position.checked_sub(1)?));
-                    Some(column.ok_or_else(|| error!(InvalidSql, "there is no column {position} to order by").at(sort.expr.at))?)
+                Form::Constant(constant)
+                    if let Some(Value::Int(position)) = constant.as_literal() =>
+                {
+                    let column = usize::try_from(position)
+                        .ok()
+                        .and_then(|position| columns.get(position.checked_sub(1)?));
+                    Some(column.ok_or_else(|| {
+                        error!(InvalidSql, "there is no column {position} to order by")
+                            .at(sort.expr.at)
+                    })?)
                 }
-                Form::Name(parts) if parts.len() == 1 => columns.iter().find(|column| column.name == parts[0].text),
+                Form::Name(parts) if parts.len() == 1 => {
+                    columns.iter().find(|column| column.name == parts[0].text)
+                }
                 _ => None,
             };
-            let key = self.sort_key(sort, scope, selected.filter(|column| column.time != Some(super::scope::TimeAttribute::Processing)))?;
+            let key = self.sort_key(
+                sort,
+                scope,
+                selected
+                    .filter(|column| column.time != Some(super::scope::TimeAttribute::Processing)),
+            )?;
             keys.push(key);
         }
         Ok(keys)
     }
 
-    fn distinct(&mut self, scope: &mut Scope, order_by: &mut [SortKey], ttl_ms: Option<u64>) -> Result<()> {
+    fn distinct(
+        &mut self,
+        scope: &mut Scope,
+        order_by: &mut [SortKey],
+        ttl_ms: Option<u64>,
+    ) -> Result<()> {
         let shown = scope.relation.exprs();
         let keys = [shown.clone(), self.correlation_keys(scope)?].concat();
-        let node = self.graph.add(Step::Aggregate(Aggregate { keys, calls: Vec::new(), ttl_ms }), &[scope.relation.node])?;
+        let node = self.graph.add(
+            Step::Aggregate(Aggregate { keys, calls: Vec::new(), ttl_ms }),
+            &[scope.relation.node],
+        )?;
         (scope.relation.node, scope.relation.order) = (node, None);
         scope.relation.rebase(&self.graph, 0);
         scope.relation.columns.iter_mut().for_each(|column| column.time = None);
         self.move_correlation(scope, shown.len());
         for key in order_by {
             let index = shown.iter().position(|expr| *expr == key.expr);
-            key.expr = self.graph[node].column(index.ok_or_else(|| error!(InvalidSql, "with DISTINCT, ORDER BY can only use selected columns"))?);
+            key.expr = self.graph[node].column(index.ok_or_else(|| {
+                error!(InvalidSql, "with DISTINCT, ORDER BY can only use selected columns")
+            })?);
         }
         Ok(())
     }

@@ -41,7 +41,10 @@ impl Binder<'_> {
         let equalities: Option<Vec<_>> = scope.correlation.iter().map(as_equality).collect();
         scope.correlation = match (equalities, scope.outer) {
             (Some(equalities), _) => equalities,
-            (None, outer) => self.join_outer_values(scope, outer.expect("a correlation has an enclosing query").relation.node)?,
+            (None, outer) => self.join_outer_values(
+                scope,
+                outer.expect("a correlation has an enclosing query").relation.node,
+            )?,
         };
         Ok(scope.correlation.iter().map(|equality| equality.args[0].clone()).collect())
     }
@@ -50,16 +53,30 @@ impl Binder<'_> {
     fn join_outer_values(&mut self, scope: &mut Scope, outer: NodeId) -> Result<Vec<Expr>> {
         let mut used = BTreeSet::new();
         for condition in &scope.correlation {
-            condition.visit(&mut |part| used.extend(if let Op::Outer(index) = part.op { Some(index) } else { None }));
+            condition.visit(&mut |part| {
+                used.extend(if let Op::Outer(index) = part.op { Some(index) } else { None })
+            });
         }
-        let values = self.distinct_values(outer, used.iter().map(|index| self.graph[outer].column(*index)).collect())?;
+        let values = self.distinct_values(
+            outer,
+            used.iter().map(|index| self.graph[outer].column(*index)).collect(),
+        )?;
         let width = self.graph.width(scope.relation.node);
         let local = |part: &Expr| match part.op {
             Op::Outer(index) => Some(Expr::column(width + used.range(..index).count(), &part.ty)),
             _ => None,
         };
-        let conditions = scope.correlation.iter().map(|condition| condition.replace(&mut |part| local(part))).collect();
-        scope.relation.node = self.graph.join(JoinKind::Inner, [scope.relation.node, values], conditions, [self.settings.ttl_ms; 2])?;
+        let conditions = scope
+            .correlation
+            .iter()
+            .map(|condition| condition.replace(&mut |part| local(part)))
+            .collect();
+        scope.relation.node = self.graph.join(
+            JoinKind::Inner,
+            [scope.relation.node, values],
+            conditions,
+            [self.settings.ttl_ms; 2],
+        )?;
         let equality = |index: &usize| {
             let value = Expr::leaf(Op::Outer(*index), self.graph[outer].fields[*index].ty.clone());
             call("IS NOT DISTINCT FROM", local(&value).into_iter().chain([value.clone()]).collect())
@@ -75,25 +92,44 @@ impl Binder<'_> {
     }
 
     fn distinct_values(&mut self, input: NodeId, keys: Vec<Expr>) -> Result<NodeId> {
-        self.graph.add(Step::Aggregate(Aggregate { keys, calls: Vec::new(), ttl_ms: self.settings.ttl_ms }), &[input])
+        self.graph.add(
+            Step::Aggregate(Aggregate { keys, calls: Vec::new(), ttl_ms: self.settings.ttl_ms }),
+            &[input],
+        )
     }
 
     /// Joins `right` to the scope, and gives the scope's former width.
-    fn attach(&mut self, kind: JoinKind, right: NodeId, conditions: &[Expr], scope: &mut Scope) -> Result<usize> {
+    fn attach(
+        &mut self,
+        kind: JoinKind,
+        right: NodeId,
+        conditions: &[Expr],
+        scope: &mut Scope,
+    ) -> Result<usize> {
         let width = self.graph.width(scope.relation.node);
         let conditions = conditions.iter().map(|condition| over_join(condition, width)).collect();
-        scope.relation.node = self.graph.join(kind, [scope.relation.node, right], conditions, [self.settings.ttl_ms; 2])?;
+        scope.relation.node = self.graph.join(
+            kind,
+            [scope.relation.node, right],
+            conditions,
+            [self.settings.ttl_ms; 2],
+        )?;
         Ok(width)
     }
 
     /// Gives each of the scope's rows a global aggregate's one row, even where that had no input.
-    pub(super) fn attach_global(&mut self, selected: Selected, scope: &mut Scope) -> Result<(Vec<Column>, Option<Expr>)> {
+    pub(super) fn attach_global(
+        &mut self,
+        selected: Selected,
+        scope: &mut Scope,
+    ) -> Result<(Vec<Column>, Option<Expr>)> {
         let Selected { mut relation, correlation, global, .. } = selected;
         let global = global.expect("the caller checked");
         let width = self.attach(JoinKind::Left, relation.node, &correlation, scope)?;
         let mut joined = self.graph[scope.relation.node].columns();
         for count in global.counts {
-            joined[width + count] = call("COALESCE", vec![joined[width + count].clone(), Expr::integer(0)])?;
+            joined[width + count] =
+                call("COALESCE", vec![joined[width + count].clone(), Expr::integer(0)])?;
         }
         let restate = |expr: &Expr| over_join(expr, width).inline(&joined);
         relation.columns.iter_mut().for_each(|column| column.expr = restate(&column.expr));
@@ -113,7 +149,14 @@ impl Binder<'_> {
         if self.always_has_a_row(&selected) {
             let (mut columns, having) = self.attach_global(selected, scope)?;
             let value = columns.remove(0).expr;
-            return call("CASE", vec![having.unwrap_or(Expr::boolean(true)), value.clone(), Expr::null(value.ty.kind)]);
+            return call(
+                "CASE",
+                vec![
+                    having.unwrap_or(Expr::boolean(true)),
+                    value.clone(),
+                    Expr::null(value.ty.kind),
+                ],
+            );
         }
         let Selected { relation, correlation, .. } = self.settle(selected)?;
         let mut inner = Scope { correlation, ..Scope::new(relation, Some(scope)) };
@@ -124,9 +167,26 @@ impl Binder<'_> {
         inner.relation.node = if is_single {
             self.graph.project(input, [keys.clone(), vec![value]].concat())?
         } else {
-            let any = AggregateCall { function: Function::Max, arg: Some(value), distinct: false, ty: ty.clone() };
-            let count = AggregateCall { function: Function::Count, arg: None, distinct: false, ty: Kind::BigInt.not_null() };
-            self.graph.add(Step::Aggregate(Aggregate { keys: keys.clone(), calls: vec![any, count], ttl_ms: self.settings.ttl_ms }), &[input])?
+            let any = AggregateCall {
+                function: Function::Max,
+                arg: Some(value),
+                distinct: false,
+                ty: ty.clone(),
+            };
+            let count = AggregateCall {
+                function: Function::Count,
+                arg: None,
+                distinct: false,
+                ty: Kind::BigInt.not_null(),
+            };
+            self.graph.add(
+                Step::Aggregate(Aggregate {
+                    keys: keys.clone(),
+                    calls: vec![any, count],
+                    ttl_ms: self.settings.ttl_ms,
+                }),
+                &[input],
+            )?
         };
         self.move_correlation(&mut inner, 0);
         let (right, correlation) = (inner.relation.node, inner.correlation);
@@ -141,20 +201,36 @@ impl Binder<'_> {
 
     /// The subquery of `EXISTS`, `IN` or `SOME`, and the operands that it is compared with.
     fn tested(&mut self, test: &ast::Expr, scope: &mut Scope) -> Result<(Selected, Vec<Expr>)> {
-        let (Form::Exists(query) | Form::Some(_, query)) = &test.form else { unreachable!("not a subquery test") };
+        let (Form::Exists(query) | Form::Some(_, query)) = &test.form else {
+            unreachable!("not a subquery test")
+        };
         let operands = self.expressions(&test.args, scope)?;
         if operands.iter().any(is_correlated) {
-            bail!(Unsupported, "comparing a column of the enclosing query with a nested subquery is not supported");
+            bail!(
+                Unsupported,
+                "comparing a column of the enclosing query with a nested subquery is not supported"
+            );
         }
         let selected = self.query(query, Some(scope))?;
         if !operands.is_empty() && operands.len() != selected.relation.columns.len() {
-            bail!(InvalidSql, "{} values are compared with {} columns", operands.len(), selected.relation.columns.len());
+            bail!(
+                InvalidSql,
+                "{} values are compared with {} columns",
+                operands.len(),
+                selected.relation.columns.len()
+            );
         }
         Ok((selected, operands))
     }
 
     /// Joins on whether some row of the subquery meets its correlation and `tests`.
-    fn match_any(&mut self, kind: JoinKind, selected: &Selected, tests: &[Expr], scope: &mut Scope) -> Result<usize> {
+    fn match_any(
+        &mut self,
+        kind: JoinKind,
+        selected: &Selected,
+        tests: &[Expr],
+        scope: &mut Scope,
+    ) -> Result<usize> {
         // Only the distinct values that the conditions look at matter, so only those are stored.
         let mut keys: Vec<Expr> = Vec::new();
         let mut input = selected.relation.node;
@@ -163,17 +239,29 @@ impl Binder<'_> {
                 let is_own = !is_correlated(part) && !part.is_constant();
                 is_own.then(|| {
                     keys.extend((!keys.contains(part)).then(|| part.clone()));
-                    Expr::column(keys.iter().position(|key| key == part).expect("just added"), &part.ty)
+                    Expr::column(
+                        keys.iter().position(|key| key == part).expect("just added"),
+                        &part.ty,
+                    )
                 })
             })
         };
-        let conditions: Vec<_> = selected.correlation.iter().chain(tests).map(&mut over_keys).collect();
-        input = if self.graph[input].is_unique_on(&keys) { self.graph.project(input, keys)? } else { self.distinct_values(input, keys)? };
+        let conditions: Vec<_> =
+            selected.correlation.iter().chain(tests).map(&mut over_keys).collect();
+        input = if self.graph[input].is_unique_on(&keys) {
+            self.graph.project(input, keys)?
+        } else {
+            self.distinct_values(input, keys)?
+        };
         self.attach(kind, input, &conditions, scope)
     }
 
     /// Applies a condition that is only a subquery test as a semi or anti join, if it is one.
-    pub(super) fn try_semi_join(&mut self, conjunct: &ast::Expr, scope: &mut Scope) -> Result<bool> {
+    pub(super) fn try_semi_join(
+        &mut self,
+        conjunct: &ast::Expr,
+        scope: &mut Scope,
+    ) -> Result<bool> {
         let is_negated = conjunct.name() == Some("NOT");
         let test = if is_negated { &conjunct.args[0] } else { conjunct };
         if !matches!(test.form, Form::Exists(_) | Form::Some(..)) {
@@ -182,12 +270,20 @@ impl Binder<'_> {
         let (selected, operands) = self.tested(test, scope)?;
         if self.always_has_a_row(&selected) {
             let answer = self.test_one_row(test, selected, &operands, scope)?;
-            scope.relation.node = self.graph.filter(scope.relation.node, vec![if is_negated { not(answer)? } else { answer }])?;
+            scope.relation.node = self.graph.filter(
+                scope.relation.node,
+                vec![if is_negated { not(answer)? } else { answer }],
+            )?;
             return Ok(true);
         }
         let selected = self.settle(selected)?;
         let tests = comparisons(test, &as_outer(&operands), &selected.relation.exprs())?;
-        self.match_any(if is_negated { JoinKind::Anti } else { JoinKind::Semi }, &selected, &tests, scope)?;
+        self.match_any(
+            if is_negated { JoinKind::Anti } else { JoinKind::Semi },
+            &selected,
+            &tests,
+            scope,
+        )?;
         if is_negated && let Some(unknown) = unknown_comparisons(&tests)? {
             self.match_any(JoinKind::Anti, &selected, &unknown, scope)?;
         }
@@ -208,10 +304,25 @@ impl Binder<'_> {
         };
         let matched = mark(&tests)?;
         let Some(unknown) = unknown_comparisons(&tests)? else { return Ok(matched) };
-        call("CASE", vec![matched, Expr::boolean(true), mark(&unknown)?, Expr::null(Kind::Boolean), Expr::boolean(false)])
+        call(
+            "CASE",
+            vec![
+                matched,
+                Expr::boolean(true),
+                mark(&unknown)?,
+                Expr::null(Kind::Boolean),
+                Expr::boolean(false),
+            ],
+        )
     }
 
-    fn test_one_row(&mut self, test: &ast::Expr, selected: Selected, operands: &[Expr], scope: &mut Scope) -> Result<Expr> {
+    fn test_one_row(
+        &mut self,
+        test: &ast::Expr,
+        selected: Selected,
+        operands: &[Expr],
+        scope: &mut Scope,
+    ) -> Result<Expr> {
         let (columns, having) = self.attach_global(selected, scope)?;
         let values: Vec<_> = columns.into_iter().map(|column| column.expr).collect();
         let has_row = call("IS TRUE", vec![having.unwrap_or(Expr::boolean(true))])?;
@@ -220,7 +331,14 @@ impl Binder<'_> {
 }
 
 fn as_outer(exprs: &[Expr]) -> Vec<Expr> {
-    exprs.iter().map(|expr| expr.replace(&mut |part| Some(Expr::leaf(Op::Outer(part.as_column()?), part.ty.clone())))).collect()
+    exprs
+        .iter()
+        .map(|expr| {
+            expr.replace(&mut |part| {
+                Some(Expr::leaf(Op::Outer(part.as_column()?), part.ty.clone()))
+            })
+        })
+        .collect()
 }
 
 fn comparisons(test: &ast::Expr, operands: &[Expr], values: &[Expr]) -> Result<Vec<Expr>> {
@@ -228,7 +346,11 @@ fn comparisons(test: &ast::Expr, operands: &[Expr], values: &[Expr]) -> Result<V
     if operands.len() > 1 && operator != "=" {
         bail!(Unsupported, "several columns can only be compared with a subquery by IN");
     }
-    operands.iter().zip(values).map(|(operand, value)| call(operator, vec![operand.clone(), value.clone()])).collect()
+    operands
+        .iter()
+        .zip(values)
+        .map(|(operand, value)| call(operator, vec![operand.clone(), value.clone()]))
+        .collect()
 }
 
 /// Conditions that find a row whose comparison is not false, given that none is true.
@@ -237,7 +359,19 @@ fn unknown_comparisons(tests: &[Expr]) -> Result<Option<Vec<Expr>>> {
     match tests {
         _ if tests.iter().all(|test| !test.ty.nullable) => Ok(None),
         // This form lets the subquery's side shrink to two rows.
-        [only] => Ok(Some(vec![call("OR", vec![is_null(&only.args[0])?, is_null(&only.args[1])?])?])),
-        _ => tests.iter().map(|test| if test.ty.nullable { not(call("IS FALSE", vec![test.clone()])?) } else { Ok(test.clone()) }).collect::<Result<_>>().map(Some),
+        [only] => {
+            Ok(Some(vec![call("OR", vec![is_null(&only.args[0])?, is_null(&only.args[1])?])?]))
+        }
+        _ => tests
+            .iter()
+            .map(|test| {
+                if test.ty.nullable {
+                    not(call("IS FALSE", vec![test.clone()])?)
+                } else {
+                    Ok(test.clone())
+                }
+            })
+            .collect::<Result<_>>()
+            .map(Some),
     }
 }

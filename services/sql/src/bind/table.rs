@@ -21,7 +21,10 @@ impl Binder<'_> {
             columns.push(SourceColumn::Metadata(metadata));
         }
         let change = fields.len();
-        fields.extend([Field::new("$change", Kind::Int.not_null()), Field::new("$order", ORDER_TYPE)]);
+        fields.extend([
+            Field::new("$change", Kind::Int.not_null()),
+            Field::new("$order", ORDER_TYPE),
+        ]);
         columns.extend([SourceColumn::Change, SourceColumn::Order]);
         let key = (!definition.primary_key.is_empty()).then(|| definition.primary_key.clone());
         let scan = Scan { table: definition.name.clone(), columns, wanted: vec![Vec::new()] };
@@ -30,7 +33,18 @@ impl Binder<'_> {
         if matches!(mode, ChangeMode::Upsert | ChangeMode::Retract) {
             let (payload, is_complete) = ((0..change).collect(), mode == ChangeMode::Retract);
             let ttl_ms = self.settings.ttl_ms.filter(|_| mode == ChangeMode::Upsert);
-            node = self.graph.add(Step::Changelog(Changelog { key, change, order: change + 1, payload, with_order: true, is_complete, ttl_ms }), &[node])?;
+            node = self.graph.add(
+                Step::Changelog(Changelog {
+                    key,
+                    change,
+                    order: change + 1,
+                    payload,
+                    with_order: true,
+                    is_complete,
+                    ttl_ms,
+                }),
+                &[node],
+            )?;
         }
         let mut stored = self.graph[node].columns();
         let order = stored.pop().filter(|_| mode != ChangeMode::Static);
@@ -39,38 +53,70 @@ impl Binder<'_> {
         for column in &table.columns {
             let expr = match &column.origin {
                 Origin::Record(_) => next_declared.next(),
-                Origin::Metadata { key, ty } => Some(self.metadata(key, &ty.kind, &stored[declared..], mode)?),
+                Origin::Metadata { key, ty } => {
+                    Some(self.metadata(key, &ty.kind, &stored[declared..], mode)?)
+                }
                 Origin::Computed(_) => None,
             };
-            scope.relation.columns.extend(expr.map(|expr| Column { comment: column.comment.clone(), ..Column::new(&column.name.text, expr) }));
+            scope.relation.columns.extend(expr.map(|expr| Column {
+                comment: column.comment.clone(),
+                ..Column::new(&column.name.text, expr)
+            }));
         }
         for (position, column) in table.columns.iter().enumerate() {
             if let Origin::Computed(expr) = &column.origin {
                 let computed = Column::new(&column.name.text, self.expression(expr, &mut scope)?);
-                scope.relation.columns.insert(position, Column { time: scope.time_attribute(expr), comment: column.comment.clone(), ..computed });
+                scope.relation.columns.insert(
+                    position,
+                    Column {
+                        time: scope.time_attribute(expr),
+                        comment: column.comment.clone(),
+                        ..computed
+                    },
+                );
             }
         }
         if let Some((name, strategy)) = &table.watermark {
             let position = scope.relation.position(name)?;
             let is_time = scope.relation.columns[position].expr.ty.kind.is_timestamp();
-            if !is_time || strategy.name() != Some("SOURCE_WATERMARK") && !self.expression(strategy, &mut scope)?.ty.kind.is_timestamp() {
-                return Err(error!(InvalidSql, "a WATERMARK and its column must be timestamps").at(name.at));
+            if !is_time
+                || strategy.name() != Some("SOURCE_WATERMARK")
+                    && !self.expression(strategy, &mut scope)?.ty.kind.is_timestamp()
+            {
+                return Err(
+                    error!(InvalidSql, "a WATERMARK and its column must be timestamps").at(name.at)
+                );
             }
             scope.relation.columns[position].time = Some(TimeAttribute::Event);
         }
         Ok((definition, scope.relation.materialize(&mut self.graph)?))
     }
 
-    fn metadata(&mut self, key: &Name, kind: &Kind, available: &[Expr], mode: ChangeMode) -> Result<Expr> {
-        let position = Metadata::ALL.iter().position(|(name, _)| *name == key.text).filter(|_| mode != ChangeMode::Static);
-        let is_flinks = ["headers", "leader-epoch", "timestamp-type"].contains(&&*key.text) || key.text.starts_with("value.");
+    fn metadata(
+        &mut self,
+        key: &Name,
+        kind: &Kind,
+        available: &[Expr],
+        mode: ChangeMode,
+    ) -> Result<Expr> {
+        let position = Metadata::ALL
+            .iter()
+            .position(|(name, _)| *name == key.text)
+            .filter(|_| mode != ChangeMode::Static);
+        let is_flinks = ["headers", "leader-epoch", "timestamp-type"].contains(&&*key.text)
+            || key.text.starts_with("value.");
         match position.map(|position| available[position].clone()) {
             Some(time) if time.ty.kind.is_timestamp() && kind.is_integer() => {
                 Err(error!(InvalidSql, "the metadata 'timestamp' is a TIMESTAMP_LTZ(3)").at(key.at))
             }
             Some(value) => cast(value, kind, false).map_err(|error| error.at(key.at)),
-            None if is_flinks => Ok(self.refusal(error!(Unsupported, "the metadata '{}' cannot be read", key.text).at(key.at), kind.clone().or_null())),
-            None => Err(error!(InvalidSql, "this table has no metadata '{}'", key.text).at(key.at).suggest(&key.text, Metadata::ALL.map(|(name, _)| name))),
+            None if is_flinks => Ok(self.refusal(
+                error!(Unsupported, "the metadata '{}' cannot be read", key.text).at(key.at),
+                kind.clone().or_null(),
+            )),
+            None => Err(error!(InvalidSql, "this table has no metadata '{}'", key.text)
+                .at(key.at)
+                .suggest(&key.text, Metadata::ALL.map(|(name, _)| name))),
         }
     }
 }
@@ -80,7 +126,8 @@ fn define(table: &Table) -> Result<TableDefinition> {
     let mut names = std::collections::HashSet::new();
     for column in &table.columns {
         if !names.insert(&column.name.text) {
-            return Err(error!(InvalidSql, "the column `{}` is declared twice", column.name.text).at(column.name.at));
+            return Err(error!(InvalidSql, "the column `{}` is declared twice", column.name.text)
+                .at(column.name.at));
         }
         if let Origin::Record(ty) = &column.origin {
             columns.push(Field::new(&column.name.text, ty.clone()));
@@ -88,17 +135,32 @@ fn define(table: &Table) -> Result<TableDefinition> {
     }
     let mut primary_key = Vec::new();
     for name in &table.primary_key {
-        let position = columns.iter().position(|column| column.name == name.text).ok_or_else(|| {
-            let known: Vec<_> = columns.iter().map(|column| Column::new(&column.name, Expr::boolean(true))).collect();
-            unknown_column(&known, name).context("a PRIMARY KEY is made of the record's own columns")
-        })?;
+        let position =
+            columns.iter().position(|column| column.name == name.text).ok_or_else(|| {
+                let known: Vec<_> = columns
+                    .iter()
+                    .map(|column| Column::new(&column.name, Expr::boolean(true)))
+                    .collect();
+                unknown_column(&known, name)
+                    .context("a PRIMARY KEY is made of the record's own columns")
+            })?;
         columns[position].ty.nullable = false;
         primary_key.push(position);
     }
     let metadata_name = |column: &TableColumn| match &column.origin {
-        Origin::Metadata { key, .. } => Metadata::ALL.iter().find(|(name, _)| *name == key.text).map(|(_, metadata)| (*metadata, column.name.text.clone())),
+        Origin::Metadata { key, .. } => Metadata::ALL
+            .iter()
+            .find(|(name, _)| *name == key.text)
+            .map(|(_, metadata)| (*metadata, column.name.text.clone())),
         _ => None,
     };
     let metadata_names = table.columns.iter().filter_map(metadata_name).collect();
-    Ok(TableDefinition { name: table.name.text.clone(), location: table.name.at, columns, primary_key, metadata_names, options: table.options.clone() })
+    Ok(TableDefinition {
+        name: table.name.text.clone(),
+        location: table.name.at,
+        columns,
+        primary_key,
+        metadata_names,
+        options: table.options.clone(),
+    })
 }

@@ -12,7 +12,12 @@ use super::comparison;
 use crate::plan::{Graph, Join, JoinKind, NodeId, Rank, Step};
 
 pub fn push_filters(old: &Graph, roots: &mut [NodeId]) -> Result<Graph> {
-    let mut pusher = Pusher { old, new: Graph::default(), is_shared: shared_nodes(old, roots), done: HashMap::new() };
+    let mut pusher = Pusher {
+        old,
+        new: Graph::default(),
+        is_shared: shared_nodes(old, roots),
+        done: HashMap::new(),
+    };
     for root in roots {
         *root = pusher.push(*root, Vec::new())?;
     }
@@ -27,7 +32,9 @@ fn shared_nodes(graph: &Graph, roots: &[NodeId]) -> Vec<bool> {
         let step = if let Step::Log(inner) = &node.step { inner } else { &node.step };
         awaits_filter.push(match step {
             Step::Rank(rank) => rank.limit.is_none(),
-            Step::Join(join) if join.kind == JoinKind::Inner => join.keys.is_empty() || node.inputs.iter().any(|input| awaits_filter[*input]),
+            Step::Join(join) if join.kind == JoinKind::Inner => {
+                join.keys.is_empty() || node.inputs.iter().any(|input| awaits_filter[*input])
+            }
             Step::Project(_) => awaits_filter[node.inputs[0]],
             _ => false,
         });
@@ -51,10 +58,16 @@ struct Pusher<'a> {
 }
 
 /// Takes out the conjuncts that `below` can restate over a step's input.
-fn movable(conjuncts: &mut Vec<Expr>, may_fail_below: bool, below: impl Fn(&Expr) -> Option<Expr>) -> Vec<Expr> {
+fn movable(
+    conjuncts: &mut Vec<Expr>,
+    may_fail_below: bool,
+    below: impl Fn(&Expr) -> Option<Expr>,
+) -> Vec<Expr> {
     let (mut moved, mut kept) = (Vec::new(), Vec::new());
     for conjunct in conjuncts.drain(..) {
-        match below(&conjunct).filter(|below| !below.can_fail() || may_fail_below && kept.is_empty()) {
+        match below(&conjunct)
+            .filter(|below| !below.can_fail() || may_fail_below && kept.is_empty())
+        {
             Some(below) => moved.push(below),
             None => kept.push(conjunct),
         }
@@ -65,8 +78,14 @@ fn movable(conjuncts: &mut Vec<Expr>, may_fail_below: bool, below: impl Fn(&Expr
 
 /// A conjunct over the input, if it uses only outputs among `exprs` that are cheap to compute twice.
 fn through(conjunct: &Expr, exprs: &[Expr]) -> Option<Expr> {
-    let is_cheap = |expr: &Expr| !expr.any(&|part| part.name().is_some_and(|name| !matches!(name, "CAST" | "$FIELD")));
-    conjunct.columns().iter().all(|column| exprs.get(*column).is_some_and(is_cheap)).then(|| conjunct.inline(exprs))
+    let is_cheap = |expr: &Expr| {
+        !expr.any(&|part| part.name().is_some_and(|name| !matches!(name, "CAST" | "$FIELD")))
+    };
+    conjunct
+        .columns()
+        .iter()
+        .all(|column| exprs.get(*column).is_some_and(is_cheap))
+        .then(|| conjunct.inline(exprs))
 }
 
 impl Pusher<'_> {
@@ -90,9 +109,14 @@ impl Pusher<'_> {
         let mut step = node.step.clone();
         let is_log = matches!(step, Step::Log(_));
         let moved = match if let Step::Log(inner) = &mut step { inner } else { &mut step } {
-            Step::Filter(predicate) => return self.push(node.inputs[0], [predicate.clone().conjuncts(), conjuncts].concat()),
+            Step::Filter(predicate) => {
+                return self
+                    .push(node.inputs[0], [predicate.clone().conjuncts(), conjuncts].concat());
+            }
             Step::Join(join) => return self.join(join, &node.inputs, conjuncts),
-            Step::Project(exprs) => movable(&mut conjuncts, true, |conjunct| through(conjunct, exprs)),
+            Step::Project(exprs) => {
+                movable(&mut conjuncts, true, |conjunct| through(conjunct, exprs))
+            }
             Step::Union => std::mem::take(&mut conjuncts),
             Step::Weigh(_) | Step::Unnest { .. } => {
                 let columns = self.old[node.inputs[0]].columns();
@@ -104,12 +128,20 @@ impl Pusher<'_> {
             }
             Step::Rank(rank) => {
                 bound(rank, &mut conjuncts);
-                let is_partition = |column: &usize| rank.partition.iter().any(|key| key.as_column() == Some(*column));
-                movable(&mut conjuncts, false, |conjunct| conjunct.columns().iter().all(is_partition).then(|| conjunct.clone()))
+                let is_partition = |column: &usize| {
+                    rank.partition.iter().any(|key| key.as_column() == Some(*column))
+                };
+                movable(&mut conjuncts, false, |conjunct| {
+                    conjunct.columns().iter().all(is_partition).then(|| conjunct.clone())
+                })
             }
             _ => Vec::new(),
         };
-        let inputs = node.inputs.iter().map(|input| self.push(*input, moved.clone())).collect::<Result<Vec<_>>>()?;
+        let inputs = node
+            .inputs
+            .iter()
+            .map(|input| self.push(*input, moved.clone()))
+            .collect::<Result<Vec<_>>>()?;
         let new = self.new.add(step, &inputs)?;
         self.new.rename(new, node.names());
         self.new.filter(new, conjuncts)
@@ -121,16 +153,22 @@ impl Pusher<'_> {
         for (side, input) in sides.iter_mut().enumerate() {
             let first = side * width;
             let own = first..first + join.payloads[side].len();
-            let is_padded = join.kind.keeps_unmatched(1 - side) || side == 1 && !join.kind.emits_pairs();
+            let is_padded =
+                join.kind.keeps_unmatched(1 - side) || side == 1 && !join.kind.emits_pairs();
             let mut moved = movable(&mut conjuncts, false, |conjunct| {
-                (!is_padded && conjunct.columns().iter().all(|column| own.contains(column))).then(|| conjunct.map_columns(|column| column - first))
+                (!is_padded && conjunct.columns().iter().all(|column| own.contains(column)))
+                    .then(|| conjunct.map_columns(|column| column - first))
             });
             // An equality that can fail, such as `a.x + 1 = b.y`, is still the key of a join below.
             let is_cross_join = matches!(&self.old[*input].step, Step::Join(below) if below.kind == JoinKind::Inner);
             let is_own_equality = |conjunct: &mut Expr| {
-                conjunct.name() == Some("=") && conjunct.args.iter().all(|arg| !arg.is_constant()) && conjunct.columns().iter().all(|c| own.contains(c))
+                conjunct.name() == Some("=")
+                    && conjunct.args.iter().all(|arg| !arg.is_constant())
+                    && conjunct.columns().iter().all(|c| own.contains(c))
             };
-            let equalities = conjuncts.extract_if(.., |conjunct| is_cross_join && !is_padded && is_own_equality(conjunct));
+            let equalities = conjuncts.extract_if(.., |conjunct| {
+                is_cross_join && !is_padded && is_own_equality(conjunct)
+            });
             moved.extend(equalities.map(|equality| equality.map_columns(|column| column - first)));
             *input = self.push(*input, moved)?;
         }
@@ -147,7 +185,10 @@ impl Pusher<'_> {
 fn bound(rank: &mut Rank, conjuncts: &mut Vec<Expr>) {
     let rank_column = rank.payload.len();
     conjuncts.retain(|conjunct| {
-        let Some((_, operator, other)) = comparison(conjunct, |column| column == rank_column) else { return true };
+        let Some((_, operator, other)) = comparison(conjunct, |column| column == rank_column)
+        else {
+            return true;
+        };
         let (last, is_implied) = match (operator, other.as_literal()) {
             ("<=", Some(Value::Int(last))) => (last, true),
             ("<", Some(Value::Int(end))) => (end.saturating_sub(1), true),

@@ -51,7 +51,9 @@ pub fn prune(old: &Graph, roots: &mut [NodeId]) -> Result<Graph> {
     }
     let mut new = Graph::default();
     let mut moved = vec![Moved::default(); old.nodes.len()];
-    for (id, (step, kept)) in narrowed.into_iter().enumerate().filter_map(|(id, narrowed)| Some((id, narrowed?))) {
+    for (id, (step, kept)) in
+        narrowed.into_iter().enumerate().filter_map(|(id, narrowed)| Some((id, narrowed?)))
+    {
         let inputs: Vec<_> = old[id].inputs.iter().map(|input| moved[*input].clone()).collect();
         let is_sole_consumer = old[id].inputs.iter().all(|input| consumers[*input] == 1);
         moved[id] = rebuild(&mut new, &old[id], step, &kept, &inputs, is_sole_consumer)?;
@@ -66,7 +68,12 @@ fn keep<T>(items: &mut Vec<T>, is_kept: impl Fn(usize) -> bool) {
 }
 
 /// Removes unwanted outputs from a step. Gives the outputs left, and what each input must supply.
-fn narrow(step: &mut Step, wanted: &Columns, width: usize, input_widths: &[usize]) -> (Columns, Vec<Columns>) {
+fn narrow(
+    step: &mut Step,
+    wanted: &Columns,
+    width: usize,
+    input_widths: &[usize],
+) -> (Columns, Vec<Columns>) {
     let mut kept = wanted.clone();
     let is_wanted = |column| wanted.contains(&column);
     let mut needs = Columns::new();
@@ -74,7 +81,9 @@ fn narrow(step: &mut Step, wanted: &Columns, width: usize, input_widths: &[usize
         Step::Source { scan, fields, unique_key } => {
             keep(&mut scan.columns, is_wanted);
             keep(fields, is_wanted);
-            *unique_key = unique_key.take().and_then(|key| key.iter().map(|column| kept.iter().position(|kept| kept == column)).collect());
+            *unique_key = unique_key.take().and_then(|key| {
+                key.iter().map(|column| kept.iter().position(|kept| kept == column)).collect()
+            });
         }
         Step::Values { rows, types } => {
             rows.iter_mut().for_each(|row| keep(row, is_wanted));
@@ -82,12 +91,15 @@ fn narrow(step: &mut Step, wanted: &Columns, width: usize, input_widths: &[usize
         }
         Step::Project(exprs) => keep(exprs, is_wanted),
         Step::Union => return (kept.clone(), vec![kept; input_widths.len()]),
-        Step::Filter(_) | Step::Weigh(_) | Step::Unnest { .. } => needs.extend(wanted.range(..input_widths[0])),
+        Step::Filter(_) | Step::Weigh(_) | Step::Unnest { .. } => {
+            needs.extend(wanted.range(..input_widths[0]))
+        }
         Step::Store { .. } => needs.extend(0..width),
         Step::Changelog(step) => {
             step.with_order = is_wanted(step.payload.len());
             keep(&mut step.payload, is_wanted);
-            needs.extend(step.payload.iter().chain(step.key.iter().flatten()).chain([&step.change]));
+            needs
+                .extend(step.payload.iter().chain(step.key.iter().flatten()).chain([&step.change]));
             needs.extend((step.with_order || step.key.is_some()).then_some(step.order));
         }
         Step::Aggregate(step) => {
@@ -100,19 +112,37 @@ fn narrow(step: &mut Step, wanted: &Columns, width: usize, input_widths: &[usize
             needs.extend(&step.payload);
         }
         Step::Log(inner) => {
-            let (mut kept, mut needs) = narrow(inner, &wanted.range(..width - 2).copied().collect(), width - 2, input_widths);
+            let (mut kept, mut needs) = narrow(
+                inner,
+                &wanted.range(..width - 2).copied().collect(),
+                width - 2,
+                input_widths,
+            );
             kept.extend(width - 2..width);
             needs[0].extend(input_widths[0] - 2..input_widths[0]);
             return (kept, needs);
         }
         Step::Join(join) => {
             let left_width = join.payloads[0].len();
-            let mut stored: Columns = wanted.iter().copied().filter(|column| *column < left_width || join.kind.emits_pairs()).collect();
+            let mut stored: Columns = wanted
+                .iter()
+                .copied()
+                .filter(|column| *column < left_width || join.kind.emits_pairs())
+                .collect();
             stored.extend(join.residual.iter().flat_map(Expr::columns));
-            join.residual = join.residual.take().map(|residual| residual.map_columns(|column| stored.range(..column).count()));
+            join.residual = join
+                .residual
+                .take()
+                .map(|residual| residual.map_columns(|column| stored.range(..column).count()));
             let needs = [0, 1].map(|side| {
-                keep(&mut join.payloads[side], |column| stored.contains(&(side * left_width + column)));
-                join.payloads[side].iter().copied().chain(join.keys.iter().flat_map(|key| key.sides[side].columns())).collect()
+                keep(&mut join.payloads[side], |column| {
+                    stored.contains(&(side * left_width + column))
+                });
+                join.payloads[side]
+                    .iter()
+                    .copied()
+                    .chain(join.keys.iter().flat_map(|key| key.sides[side].columns()))
+                    .collect()
             });
             stored.retain(|column| *column < left_width || join.kind.emits_pairs());
             stored.extend((join.kind == JoinKind::Mark).then_some(left_width));
@@ -125,18 +155,25 @@ fn narrow(step: &mut Step, wanted: &Columns, width: usize, input_widths: &[usize
 
 /// Points a narrowed step at its inputs' new columns.
 fn restate(step: &mut Step, inputs: &[Moved]) {
-    let move_all = |columns: &mut Vec<usize>, input: &Moved| columns.iter_mut().for_each(|column| *column = input.place(*column));
+    let move_all = |columns: &mut Vec<usize>, input: &Moved| {
+        columns.iter_mut().for_each(|column| *column = input.place(*column))
+    };
     match step {
         Step::Log(inner) => return restate(inner, inputs),
         Step::Join(join) => {
             for (side, input) in inputs.iter().enumerate() {
                 move_all(&mut join.payloads[side], input);
-                join.keys.iter_mut().for_each(|key| key.sides[side] = input.restate(&key.sides[side]));
+                join.keys
+                    .iter_mut()
+                    .for_each(|key| key.sides[side] = input.restate(&key.sides[side]));
             }
             return;
         }
         Step::Changelog(step) => {
-            step.key.iter_mut().chain([&mut step.payload]).for_each(|columns| move_all(columns, &inputs[0]));
+            step.key
+                .iter_mut()
+                .chain([&mut step.payload])
+                .for_each(|columns| move_all(columns, &inputs[0]));
             step.change = inputs[0].place(step.change);
             step.order = inputs[0].places[step.order].unwrap_or_default();
         }
@@ -148,11 +185,22 @@ fn restate(step: &mut Step, inputs: &[Moved]) {
     }
 }
 
-fn rebuild(new: &mut Graph, old: &Node, mut step: Step, kept: &Columns, inputs: &[Moved], is_sole_consumer: bool) -> Result<Moved> {
+fn rebuild(
+    new: &mut Graph,
+    old: &Node,
+    mut step: Step,
+    kept: &Columns,
+    inputs: &[Moved],
+    is_sole_consumer: bool,
+) -> Result<Moved> {
     restate(&mut step, inputs);
     let mut nodes: Vec<_> = inputs.iter().map(|input| input.node).collect();
-    let mut places: Vec<_> = (0..old.fields.len()).map(|column| kept.contains(&column).then(|| kept.range(..column).count())).collect();
-    let select = |new: &mut Graph, input: NodeId, columns: Vec<usize>| new.project(input, columns.into_iter().map(|c| new[input].column(c)).collect());
+    let mut places: Vec<_> = (0..old.fields.len())
+        .map(|column| kept.contains(&column).then(|| kept.range(..column).count()))
+        .collect();
+    let select = |new: &mut Graph, input: NodeId, columns: Vec<usize>| {
+        new.project(input, columns.into_iter().map(|c| new[input].column(c)).collect())
+    };
     let node = match step {
         Step::Project(mut exprs) => {
             if let Step::Project(below) = &new[nodes[0]].step
@@ -169,15 +217,21 @@ fn rebuild(new: &mut Graph, old: &Node, mut step: Step, kept: &Columns, inputs: 
         }
         Step::Union => {
             for (node, input) in nodes.iter_mut().zip(inputs) {
-                *node = select(new, *node, kept.iter().map(|column| input.place(*column)).collect())?;
+                *node =
+                    select(new, *node, kept.iter().map(|column| input.place(*column)).collect())?;
             }
             new.add(step, &nodes)?
         }
         // Where nothing asks for the order of rows, a retraction needs no state: it is a weight of -1.
         Step::Changelog(step) if step.key.is_none() && !step.with_order => {
-            let removals = [Change::UpdateBefore, Change::Delete].map(|change| Expr::integer(change as i64));
-            let removes = call("IN", [vec![new[nodes[0]].column(step.change)], removals.to_vec()].concat())?;
-            let weighed = new.add(Step::Weigh(call("CASE", vec![removes, Expr::integer(-1), Expr::integer(1)])?), &nodes)?;
+            let removals =
+                [Change::UpdateBefore, Change::Delete].map(|change| Expr::integer(change as i64));
+            let removes =
+                call("IN", [vec![new[nodes[0]].column(step.change)], removals.to_vec()].concat())?;
+            let weighed = new.add(
+                Step::Weigh(call("CASE", vec![removes, Expr::integer(-1), Expr::integer(1)])?),
+                &nodes,
+            )?;
             select(new, weighed, step.payload)?
         }
         Step::Filter(_) | Step::Weigh(_) | Step::Unnest { .. } => {
@@ -194,10 +248,15 @@ fn rebuild(new: &mut Graph, old: &Node, mut step: Step, kept: &Columns, inputs: 
 fn can_merge(exprs: &[Expr], below: &[Expr], is_sole_consumer: bool) -> bool {
     let mut computed = Vec::new();
     for expr in exprs {
-        expr.visit(&mut |part| computed.extend(part.as_column().filter(|column| !below[*column].args.is_empty())));
+        expr.visit(&mut |part| {
+            computed.extend(part.as_column().filter(|column| !below[*column].args.is_empty()))
+        });
     }
     let only_moves = exprs.iter().all(|expr| expr.args.is_empty());
-    computed.is_empty() || is_sole_consumer && only_moves && computed.len() == computed.iter().collect::<BTreeSet<_>>().len()
+    computed.is_empty()
+        || is_sole_consumer
+            && only_moves
+            && computed.len() == computed.iter().collect::<BTreeSet<_>>().len()
 }
 
 /// Leaves out the nodes that merging has made unreachable.
@@ -208,10 +267,17 @@ fn reachable(graph: Graph, roots: &mut [NodeId]) -> Graph {
         let is_used = is_live[id];
         node.inputs.iter().for_each(|input| is_live[*input] |= is_used);
     }
-    let new_ids: Vec<_> = is_live.iter().scan(0, |next, is_live| Some(std::mem::replace(next, *next + usize::from(*is_live)))).collect();
+    let new_ids: Vec<_> = is_live
+        .iter()
+        .scan(0, |next, is_live| Some(std::mem::replace(next, *next + usize::from(*is_live))))
+        .collect();
     let mut nodes = graph.nodes;
     keep(&mut nodes, |id| is_live[id]);
-    nodes.iter_mut().flat_map(|node| &mut node.inputs).chain(roots).for_each(|id| *id = new_ids[*id]);
+    nodes
+        .iter_mut()
+        .flat_map(|node| &mut node.inputs)
+        .chain(roots)
+        .for_each(|id| *id = new_ids[*id]);
     let mut compact = Graph::default();
     compact.nodes = nodes;
     compact

@@ -34,8 +34,13 @@ impl Graph {
         }
         let step = identity.0.clone();
         if step.find_expr(|expr| matches!(expr.op, Op::Outer(_))).is_some() {
-            return Err(error!(Unsupported, "a subquery uses a column of its enclosing query outside WHERE")
-                .with_hint("Refer to the enclosing query in the subquery's own WHERE clause, or use a join."));
+            return Err(error!(
+                Unsupported,
+                "a subquery uses a column of its enclosing query outside WHERE"
+            )
+            .with_hint(
+                "Refer to the enclosing query in the subquery's own WHERE clause, or use a join.",
+            ));
         }
         let nodes: Vec<_> = inputs.iter().map(|input| &self[*input]).collect();
         let node = Node {
@@ -46,7 +51,10 @@ impl Graph {
             step,
         };
         if self.nodes.len() == MAX_NODES || node.fields.len() > MAX_COLUMNS {
-            bail!(LimitExceeded, "the plan has more than {MAX_NODES} steps, or a step has more than {MAX_COLUMNS} columns");
+            bail!(
+                LimitExceeded,
+                "the plan has more than {MAX_NODES} steps, or a step has more than {MAX_COLUMNS} columns"
+            );
         }
         self.nodes.push(node);
         self.known.insert(identity, self.nodes.len() - 1);
@@ -72,7 +80,8 @@ impl Graph {
     }
 
     pub fn filter(&mut self, input: NodeId, conjuncts: Vec<Expr>) -> Result<NodeId> {
-        Expr::all(conjuncts).map_or(Ok(input), |predicate| self.add(Step::Filter(predicate), &[input]))
+        Expr::all(conjuncts)
+            .map_or(Ok(input), |predicate| self.add(Step::Filter(predicate), &[input]))
     }
 
     /// One row of no columns.
@@ -82,35 +91,54 @@ impl Graph {
 
     /// Joins on conjuncts over the columns of both inputs. Equalities become the key, and a
     /// condition on one side filters that side where the kind of join allows.
-    pub fn join(&mut self, kind: JoinKind, inputs: [NodeId; 2], conjuncts: Vec<Expr>, ttls_ms: [Option<u64>; 2]) -> Result<NodeId> {
+    pub fn join(
+        &mut self,
+        kind: JoinKind,
+        inputs: [NodeId; 2],
+        conjuncts: Vec<Expr>,
+        ttls_ms: [Option<u64>; 2],
+    ) -> Result<NodeId> {
         let width = self.width(inputs[0]);
         let side_of = |expr: &Expr| {
             let columns = expr.columns();
-            let [first, last] = [columns.first()?, columns.last()?].map(|column| usize::from(*column >= width));
+            let [first, last] =
+                [columns.first()?, columns.last()?].map(|column| usize::from(*column >= width));
             (first == last).then_some(first)
         };
-        let local = |expr: &Expr| expr.map_columns(|column| if column < width { column } else { column - width });
+        let local = |expr: &Expr| {
+            expr.map_columns(|column| if column < width { column } else { column - width })
+        };
         let (mut keys, mut filters, mut rest) = (Vec::new(), [Vec::new(), Vec::new()], Vec::new());
         for conjunct in conjuncts.into_iter().flat_map(Expr::conjuncts) {
             let nulls_match = conjunct.name() == Some("IS NOT DISTINCT FROM");
             if (nulls_match || conjunct.name() == Some("="))
-                && let (Some(first), Some(second)) = (side_of(&conjunct.args[0]), side_of(&conjunct.args[1]))
+                && let (Some(first), Some(second)) =
+                    (side_of(&conjunct.args[0]), side_of(&conjunct.args[1]))
                 && first != second
             {
-                let key = JoinKey { sides: [local(&conjunct.args[first]), local(&conjunct.args[second])], nulls_match };
+                let key = JoinKey {
+                    sides: [local(&conjunct.args[first]), local(&conjunct.args[second])],
+                    nulls_match,
+                };
                 keys.extend((!keys.contains(&key)).then_some(key));
-            } else if let Some(side) = side_of(&conjunct).filter(|side| !kind.keeps_unmatched(*side) && !conjunct.can_fail()) {
+            } else if let Some(side) = side_of(&conjunct)
+                .filter(|side| !kind.keeps_unmatched(*side) && !conjunct.can_fail())
+            {
                 filters[side].push(local(&conjunct));
             } else {
                 rest.push(conjunct);
             }
         }
         let [left_filters, right_filters] = filters;
-        let inputs = [self.filter(inputs[0], left_filters)?, self.filter(inputs[1], right_filters)?];
+        let inputs =
+            [self.filter(inputs[0], left_filters)?, self.filter(inputs[1], right_filters)?];
         let payloads = inputs.map(|input| (0..self.width(input)).collect());
         // A filter runs on whole batches, which is faster than a residual that runs key by key.
         let after = if kind == JoinKind::Inner { std::mem::take(&mut rest) } else { Vec::new() };
-        let join = self.add(Step::Join(Join { kind, keys, residual: Expr::all(rest), payloads, ttls_ms }), &inputs)?;
+        let join = self.add(
+            Step::Join(Join { kind, keys, residual: Expr::all(rest), payloads, ttls_ms }),
+            &inputs,
+        )?;
         self.filter(join, after)
     }
 }
@@ -119,7 +147,10 @@ impl Join {
     /// The whole condition, over the columns of both inputs, for a join that has not been pruned.
     pub fn conjuncts(&self) -> Result<Vec<Expr>> {
         let equality = |key: &JoinKey| {
-            let sides = vec![key.sides[0].clone(), key.sides[1].map_columns(|column| column + self.payloads[0].len())];
+            let sides = vec![
+                key.sides[0].clone(),
+                key.sides[1].map_columns(|column| column + self.payloads[0].len()),
+            ];
             thawline_expr::call(if key.nulls_match { "IS NOT DISTINCT FROM" } else { "=" }, sides)
         };
         self.keys.iter().map(equality).chain(self.residual.clone().map(Ok)).collect()

@@ -15,7 +15,7 @@ use thawline_expr::{Expr, Zone};
 /// An index into [`Plan::nodes`]. It also prefixes the node's stored state.
 pub type NodeId = usize;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub nodes: Vec<Node>,
     pub views: Vec<View>,
@@ -49,15 +49,25 @@ pub struct Node {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Step {
-    Source { scan: Scan, fields: Vec<Field>, unique_key: Option<Vec<usize>> },
-    Values { rows: Vec<Vec<Expr>>, types: Vec<Type> },
+    Source {
+        scan: Scan,
+        fields: Vec<Field>,
+        unique_key: Option<Vec<usize>>,
+    },
+    Values {
+        rows: Vec<Vec<Expr>>,
+        types: Vec<Type>,
+    },
     Project(Vec<Expr>),
     Filter(Expr),
     Union,
     /// Multiplies each row's weight.
     Weigh(Expr),
     /// A row for each item of the collection, followed by the item and its position.
-    Unnest { collection: Expr, keep_empty: bool },
+    Unnest {
+        collection: Expr,
+        keep_empty: bool,
+    },
     Changelog(Changelog),
     Aggregate(Aggregate),
     Join(Join),
@@ -66,7 +76,10 @@ pub enum Step {
     /// table's columns, then the kind of change and its order.
     Log(Box<Step>),
     /// Stores rows in the order of `key`, for readers.
-    Store { key: Vec<usize>, is_unique: bool },
+    Store {
+        key: Vec<usize>,
+        is_unique: bool,
+    },
 }
 
 /// Folds a log of changes into the table that it describes. It emits `payload`, and then, if
@@ -205,13 +218,30 @@ impl Step {
     /// Every expression over the step's first input, or for a join, over either input.
     pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
-            Self::Source { .. } | Self::Union | Self::Changelog(_) | Self::Store { .. } => Vec::new(),
+            Self::Source { .. } | Self::Union | Self::Changelog(_) | Self::Store { .. } => {
+                Vec::new()
+            }
             Self::Values { rows, .. } => rows.iter_mut().flatten().collect(),
             Self::Project(exprs) => exprs.iter_mut().collect(),
-            Self::Filter(expr) | Self::Weigh(expr) | Self::Unnest { collection: expr, .. } => vec![expr],
-            Self::Aggregate(step) => step.keys.iter_mut().chain(step.calls.iter_mut().flat_map(|call| &mut call.arg)).collect(),
-            Self::Join(step) => step.keys.iter_mut().flat_map(|key| &mut key.sides).chain(&mut step.residual).collect(),
-            Self::Rank(step) => step.partition.iter_mut().chain(step.order.iter_mut().map(|key| &mut key.expr)).collect(),
+            Self::Filter(expr) | Self::Weigh(expr) | Self::Unnest { collection: expr, .. } => {
+                vec![expr]
+            }
+            Self::Aggregate(step) => step
+                .keys
+                .iter_mut()
+                .chain(step.calls.iter_mut().flat_map(|call| &mut call.arg))
+                .collect(),
+            Self::Join(step) => step
+                .keys
+                .iter_mut()
+                .flat_map(|key| &mut key.sides)
+                .chain(&mut step.residual)
+                .collect(),
+            Self::Rank(step) => step
+                .partition
+                .iter_mut()
+                .chain(step.order.iter_mut().map(|key| &mut key.expr))
+                .collect(),
             Self::Log(inner) => inner.exprs_mut(),
         }
     }
@@ -220,16 +250,18 @@ impl Step {
     pub fn find_expr(&self, test: impl Fn(&Expr) -> bool) -> Option<Expr> {
         let mut found = None;
         for expr in self.clone().exprs_mut() {
-            expr.visit(&mut |part| _ = found.is_none().then(|| found = test(part).then(|| part.clone())));
+            expr.visit(&mut |part| {
+                _ = found.is_none().then(|| found = test(part).then(|| part.clone()))
+            });
         }
         found
     }
 
     pub fn has_ttl(&self) -> bool {
         match self {
-            Self::Changelog(Changelog { ttl_ms, .. }) | Self::Aggregate(Aggregate { ttl_ms, .. }) | Self::Rank(Rank { ttl_ms, .. }) => {
-                ttl_ms.is_some()
-            }
+            Self::Changelog(Changelog { ttl_ms, .. })
+            | Self::Aggregate(Aggregate { ttl_ms, .. })
+            | Self::Rank(Rank { ttl_ms, .. }) => ttl_ms.is_some(),
             Self::Join(join) => join.ttls_ms != [None; 2],
             Self::Log(inner) => inner.has_ttl(),
             _ => false,
@@ -237,6 +269,14 @@ impl Step {
     }
 
     pub fn is_keyed(&self) -> bool {
-        matches!(self, Self::Changelog(_) | Self::Aggregate(_) | Self::Join(_) | Self::Rank(_) | Self::Log(_) | Self::Store { .. })
+        matches!(
+            self,
+            Self::Changelog(_)
+                | Self::Aggregate(_)
+                | Self::Join(_)
+                | Self::Rank(_)
+                | Self::Log(_)
+                | Self::Store { .. }
+        )
     }
 }

@@ -44,7 +44,11 @@ pub fn fields(step: &Step, inputs: &[&Node]) -> Vec<Field> {
     };
     match step {
         Step::Source { fields, .. } => fields.clone(),
-        Step::Values { types, .. } => types.iter().enumerate().map(|(i, ty)| Field::new(format!("EXPR${i}"), ty.clone())).collect(),
+        Step::Values { types, .. } => types
+            .iter()
+            .enumerate()
+            .map(|(i, ty)| Field::new(format!("EXPR${i}"), ty.clone()))
+            .collect(),
         Step::Project(exprs) => exprs.iter().map(|expr| inputs[0].field_of(expr)).collect(),
         Step::Filter(_) | Step::Weigh(_) | Step::Store { .. } => inputs[0].fields.clone(),
         Step::Union => {
@@ -57,34 +61,55 @@ pub fn fields(step: &Step, inputs: &[&Node]) -> Vec<Field> {
         Step::Unnest { collection, keep_empty } => {
             let item = collection.ty.kind.item().expect("the binder checked the collection");
             let item = Field::new("item", item.kind.nullable_if(item.nullable || *keep_empty));
-            [inputs[0].fields.clone(), vec![item, Field::new("position", Kind::Int.nullable_if(*keep_empty))]].concat()
+            [
+                inputs[0].fields.clone(),
+                vec![item, Field::new("position", Kind::Int.nullable_if(*keep_empty))],
+            ]
+            .concat()
         }
-        Step::Changelog(step) => extended(inputs[0].pick(&step.payload), step.with_order.then(|| inputs[0].fields[step.order].clone())),
+        Step::Changelog(step) => extended(
+            inputs[0].pick(&step.payload),
+            step.with_order.then(|| inputs[0].fields[step.order].clone()),
+        ),
         Step::Aggregate(step) => {
             let calls = step.calls.iter().map(|call| {
-                let arg = call.arg.as_ref().map_or("*".to_owned(), |arg| inputs[0].field_of(arg).name);
+                let arg =
+                    call.arg.as_ref().map_or("*".to_owned(), |arg| inputs[0].field_of(arg).name);
                 let name = format!("{:?}", call.function).to_uppercase();
-                Field::new(format!("{name}({}{arg})", if call.distinct { "DISTINCT " } else { "" }), call.ty.clone())
+                Field::new(
+                    format!("{name}({}{arg})", if call.distinct { "DISTINCT " } else { "" }),
+                    call.ty.clone(),
+                )
             });
             step.keys.iter().map(|key| inputs[0].field_of(key)).chain(calls).collect()
         }
         Step::Join(join) => {
             let side = |side: usize| {
                 let mut fields = inputs[side].pick(&join.payloads[side]);
-                fields.iter_mut().for_each(|field| field.ty.nullable |= join.kind.keeps_unmatched(1 - side));
+                fields
+                    .iter_mut()
+                    .for_each(|field| field.ty.nullable |= join.kind.keeps_unmatched(1 - side));
                 fields
             };
             match join.kind {
                 JoinKind::Semi | JoinKind::Anti => side(0),
-                JoinKind::Mark => extended(side(0), Some(Field::new("matched", Kind::Boolean.not_null()))),
+                JoinKind::Mark => {
+                    extended(side(0), Some(Field::new("matched", Kind::Boolean.not_null())))
+                }
                 _ => [side(0), side(1)].concat(),
             }
         }
-        Step::Rank(step) => extended(inputs[0].pick(&step.payload), step.with_rank.then(|| Field::new("rank", Kind::BigInt.not_null()))),
+        Step::Rank(step) => extended(
+            inputs[0].pick(&step.payload),
+            step.with_rank.then(|| Field::new("rank", Kind::BigInt.not_null())),
+        ),
         Step::Log(inner) => {
             let cause = inputs[0].fields.last().expect("a log ends with its order").clone();
             let order = Kind::Row(vec![cause, Field::new("step", Kind::BigInt.not_null())]);
-            let suffix = vec![Field::new("$change", Kind::Int.not_null()), Field::new("$order", order.not_null())];
+            let suffix = vec![
+                Field::new("$change", Kind::Int.not_null()),
+                Field::new("$order", order.not_null()),
+            ];
             [fields(inner, inputs), suffix].concat()
         }
     }
@@ -104,7 +129,10 @@ pub fn is_updating(step: &Step, inputs: &[&Node]) -> bool {
 }
 
 /// The keys whose every column has a place in the output.
-fn carried(keys: impl IntoIterator<Item = Vec<usize>>, place: impl Fn(usize) -> Option<usize>) -> Vec<Vec<usize>> {
+fn carried(
+    keys: impl IntoIterator<Item = Vec<usize>>,
+    place: impl Fn(usize) -> Option<usize>,
+) -> Vec<Vec<usize>> {
     keys.into_iter().filter_map(|key| key.into_iter().map(&place).collect()).collect()
 }
 
@@ -118,9 +146,14 @@ pub fn unique_keys(step: &Step, inputs: &[&Node]) -> Vec<Vec<usize>> {
         Step::Source { unique_key, .. } => unique_key.iter().cloned().collect(),
         Step::Values { rows, .. } if rows.len() < 2 => vec![Vec::new()],
         Step::Values { .. } | Step::Union | Step::Weigh(_) | Step::Log(_) => Vec::new(),
-        Step::Project(exprs) => carried(inherited(), |column| exprs.iter().position(|expr| expr.as_column() == Some(column))),
+        Step::Project(exprs) => carried(inherited(), |column| {
+            exprs.iter().position(|expr| expr.as_column() == Some(column))
+        }),
         Step::Filter(_) | Step::Store { .. } => inherited(),
-        Step::Unnest { .. } => inherited().into_iter().map(|key| [key, vec![inputs[0].fields.len() + 1]].concat()).collect(),
+        Step::Unnest { .. } => inherited()
+            .into_iter()
+            .map(|key| [key, vec![inputs[0].fields.len() + 1]].concat())
+            .collect(),
         Step::Changelog(step) => carried(step.key.clone(), place_in(&step.payload)),
         Step::Aggregate(step) => vec![(0..step.keys.len()).collect()],
         Step::Join(join) => join_keys(join, inputs),
@@ -141,7 +174,9 @@ pub fn unique_keys(step: &Step, inputs: &[&Node]) -> Vec<Vec<usize>> {
     keys.sort_by_key(Vec::len);
     let mut minimal: Vec<Vec<usize>> = Vec::new();
     for key in keys {
-        if minimal.len() < MAX_KEYS && !minimal.iter().any(|known| known.iter().all(|column| key.contains(column))) {
+        if minimal.len() < MAX_KEYS
+            && !minimal.iter().any(|known| known.iter().all(|column| key.contains(column)))
+        {
             minimal.push(key);
         }
     }
@@ -149,14 +184,23 @@ pub fn unique_keys(step: &Step, inputs: &[&Node]) -> Vec<Vec<usize>> {
 }
 
 fn join_keys(join: &Join, inputs: &[&Node]) -> Vec<Vec<usize>> {
-    let place = |side: usize, column| Some(place_in(&join.payloads[side])(column)? + side * join.payloads[0].len());
+    let place = |side: usize, column| {
+        Some(place_in(&join.payloads[side])(column)? + side * join.payloads[0].len())
+    };
     // In an inner join, a key column that was dropped may live on as its equal on the other side.
     let equal = |side: usize, column| {
-        let pairs = join.keys.iter().filter(|key| join.kind == JoinKind::Inner && key.sides[side].as_column() == Some(column));
+        let pairs = join.keys.iter().filter(|key| {
+            join.kind == JoinKind::Inner && key.sides[side].as_column() == Some(column)
+        });
         pairs.filter_map(|key| place(1 - side, key.sides[1 - side].as_column()?)).next()
     };
-    let own = |side: usize| carried(inputs[side].unique_keys.clone(), |column| place(side, column).or_else(|| equal(side, column)));
-    let matches_once = |side: usize| inputs[side].is_unique_on(join.keys.iter().map(|key| &key.sides[side]));
+    let own = |side: usize| {
+        carried(inputs[side].unique_keys.clone(), |column| {
+            place(side, column).or_else(|| equal(side, column))
+        })
+    };
+    let matches_once =
+        |side: usize| inputs[side].is_unique_on(join.keys.iter().map(|key| &key.sides[side]));
     if !join.kind.emits_pairs() {
         return own(0);
     }
@@ -168,8 +212,12 @@ fn join_keys(join: &Join, inputs: &[&Node]) -> Vec<Vec<usize>> {
     }
     // In a full join, two padded rows look alike if both keys can be all NULL.
     let unpadded = [inputs[0].pick(&join.payloads[0]), inputs[1].pick(&join.payloads[1])].concat();
-    let is_distinct = |key: &Vec<usize>| join.kind != JoinKind::Full || key.iter().any(|column| !unpadded[*column].ty.nullable);
-    let combined = own(0).into_iter().flat_map(|left| own(1).into_iter().map(move |right| [left.clone(), right].concat()));
+    let is_distinct = |key: &Vec<usize>| {
+        join.kind != JoinKind::Full || key.iter().any(|column| !unpadded[*column].ty.nullable)
+    };
+    let combined = own(0)
+        .into_iter()
+        .flat_map(|left| own(1).into_iter().map(move |right| [left.clone(), right].concat()));
     keys.extend(combined.filter(is_distinct));
     keys
 }

@@ -182,7 +182,10 @@ pub enum Form {
     Parameter(usize),
     /// A function or an operator, in upper case.
     Call(String, Box<Modifiers>),
-    Cast { to: Kind, null_on_failure: bool },
+    Cast {
+        to: Kind,
+        null_on_failure: bool,
+    },
     Field(Name),
     /// `CASE` with an operand: the operand, pairs of value and result, then the result otherwise.
     SimpleCase,
@@ -225,7 +228,11 @@ impl Expr {
     }
 
     pub fn conjuncts(&self) -> Vec<&Self> {
-        if self.name() == Some("AND") { self.args.iter().flat_map(Self::conjuncts).collect() } else { vec![self] }
+        if self.name() == Some("AND") {
+            self.args.iter().flat_map(Self::conjuncts).collect()
+        } else {
+            vec![self]
+        }
     }
 }
 

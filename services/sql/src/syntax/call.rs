@@ -17,7 +17,9 @@ impl Parser {
         if let Form::Call(_, modifiers) = &mut call.form {
             self.refuse_any(&["WITHIN GROUP"])?;
             if self.is_at(1, "(") && self.eat("FILTER") {
-                modifiers.filter = Some(self.parenthesized(|parser| parser.expect("WHERE").and_then(|()| parser.expression()))?);
+                modifiers.filter = Some(self.parenthesized(|parser| {
+                    parser.expect("WHERE").and_then(|()| parser.expression())
+                })?);
             }
             modifiers.ignore_nulls |= self.null_treatment(&name)?;
             modifiers.over = self.after("OVER", Self::window)?;
@@ -49,7 +51,14 @@ impl Parser {
             "CAST" | "TRY_CAST" => {
                 let args = vec![self.expression()?];
                 self.expect("AS")?;
-                Ok(Expr { form: Form::Cast { to: self.data_type()?.kind, null_on_failure: name == "TRY_CAST" }, args, at })
+                Ok(Expr {
+                    form: Form::Cast {
+                        to: self.data_type()?.kind,
+                        null_on_failure: name == "TRY_CAST",
+                    },
+                    args,
+                    at,
+                })
             }
             "EXTRACT" | "TIMESTAMPADD" | "TIMESTAMPDIFF" => {
                 let unit = word(&self.unit()?, at);
@@ -59,7 +68,10 @@ impl Parser {
             "FLOOR" | "CEIL" | "CEILING" => {
                 let value = self.expression()?;
                 match self.after("TO", Self::unit)? {
-                    Some(unit) => call(if name == "FLOOR" { "$FLOOR_TIME" } else { "$CEIL_TIME" }, vec![word(&unit, at), value]),
+                    Some(unit) => call(
+                        if name == "FLOOR" { "$FLOOR_TIME" } else { "$CEIL_TIME" },
+                        vec![word(&unit, at), value],
+                    ),
                     None => call(name, vec![value]),
                 }
             }
@@ -74,15 +86,28 @@ impl Parser {
                 };
                 self.eat("FROM");
                 let first = self.expression()?;
-                call(name, self.after("FROM", Self::expression)?.into_iter().chain([first]).collect())
+                call(
+                    name,
+                    self.after("FROM", Self::expression)?.into_iter().chain([first]).collect(),
+                )
             }
             "JSON_VALUE" | "JSON_QUERY" | "JSON_EXISTS" => call(name, self.json_reader(name, at)?),
-            "JSON_OBJECT" | "JSON_ARRAY" | "JSON_OBJECTAGG" | "JSON_ARRAYAGG" => call(name, self.json_builder(name, at)?),
+            "JSON_OBJECT" | "JSON_ARRAY" | "JSON_OBJECTAGG" | "JSON_ARRAYAGG" => {
+                call(name, self.json_builder(name, at)?)
+            }
             _ => {
                 let distinct = self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
-                let args = if self.sees(")") || name == "COUNT" && self.eat("*") { Vec::new() } else { self.list(Self::expression)? };
+                let args = if self.sees(")") || name == "COUNT" && self.eat("*") {
+                    Vec::new()
+                } else {
+                    self.list(Self::expression)?
+                };
                 self.refuse_any(&["ORDER BY"])?;
-                let modifiers = Modifiers { distinct, ignore_nulls: self.null_treatment(name)?, ..Modifiers::default() };
+                let modifiers = Modifiers {
+                    distinct,
+                    ignore_nulls: self.null_treatment(name)?,
+                    ..Modifiers::default()
+                };
                 Ok(Expr { form: Form::Call(name.to_owned(), modifiers.into()), args, at })
             }
         }
@@ -98,25 +123,38 @@ impl Parser {
         }
         let result = self.after("RETURNING", Self::data_type)?.map_or(Kind::STRING, |ty| ty.kind);
         let is_text_array = matches!(&result, Kind::Array(element) if element.kind.is_text());
-        if if name == "JSON_VALUE" { result.is_nested() } else { !result.is_text() && !is_text_array } {
+        if if name == "JSON_VALUE" {
+            result.is_nested()
+        } else {
+            !result.is_text() && !is_text_array
+        } {
             return Err(self.unsupported(&format!("{name} returning {result}")));
         }
         args.push(Expr::constant(Typed::null(result), at));
         if name == "JSON_QUERY" {
-            let wrapper = self.eat_any(&["WITHOUT", "WITH CONDITIONAL", "WITH UNCONDITIONAL", "WITH"]);
+            let wrapper =
+                self.eat_any(&["WITHOUT", "WITH CONDITIONAL", "WITH UNCONDITIONAL", "WITH"]);
             if wrapper.is_some() {
                 self.eat("ARRAY");
                 self.expect("WRAPPER")?;
             }
-            let wrapper = wrapper.map_or("WITHOUT", |words| if words == "WITH" { "UNCONDITIONAL" } else { words.trim_start_matches("WITH ") });
+            let wrapper = wrapper.map_or("WITHOUT", |words| {
+                if words == "WITH" { "UNCONDITIONAL" } else { words.trim_start_matches("WITH ") }
+            });
             args.push(word(wrapper, at));
         }
         let null = Expr::constant(Typed::null(Kind::Null), at);
         let mut behaviours = [("NULL", null.clone()), ("NULL", null.clone())];
-        let choices: &[_] = if name == "JSON_VALUE" { &["NULL", "ERROR", "DEFAULT"] } else { &["NULL", "ERROR", "EMPTY ARRAY", "EMPTY OBJECT"] };
+        let choices: &[_] = if name == "JSON_VALUE" {
+            &["NULL", "ERROR", "DEFAULT"]
+        } else {
+            &["NULL", "ERROR", "EMPTY ARRAY", "EMPTY OBJECT"]
+        };
         while let Some(behaviour) = self.eat_any(choices) {
             let default = if behaviour == "DEFAULT" { self.sum()? } else { null.clone() };
-            let event = self.eat_any(&["ON EMPTY", "ON ERROR"]).ok_or_else(|| self.expected("ON EMPTY or ON ERROR"))?;
+            let event = self
+                .eat_any(&["ON EMPTY", "ON ERROR"])
+                .ok_or_else(|| self.expected("ON EMPTY or ON ERROR"))?;
             behaviours[usize::from(event == "ON ERROR")] = (behaviour, default);
         }
         for (behaviour, default) in behaviours {
@@ -141,7 +179,9 @@ impl Parser {
         };
         let is_empty = self.sees(")") || self.is_at(1, "ON");
         let members = if is_empty { Vec::new() } else { self.list(member)?.concat() };
-        let null_is_absent = self.eat_any(&["NULL ON NULL", "ABSENT ON NULL"]).map_or(!is_object, |clause| clause.starts_with("ABSENT"));
+        let null_is_absent = self
+            .eat_any(&["NULL ON NULL", "ABSENT ON NULL"])
+            .map_or(!is_object, |clause| clause.starts_with("ABSENT"));
         Ok([vec![Expr::constant(Typed::boolean(null_is_absent), at)], members].concat())
     }
 }

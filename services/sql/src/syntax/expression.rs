@@ -39,7 +39,9 @@ impl Parser {
                 false => self.eat_any(&["IS", "=", "<>", "!=", "<=", ">=", "<", ">", "OVERLAPS"]),
                 true => None,
             };
-            let Some(word) = word.or_else(|| self.eat_any(&["IN", "BETWEEN", "LIKE", "ILIKE", "SIMILAR TO"])) else {
+            let Some(word) =
+                word.or_else(|| self.eat_any(&["IN", "BETWEEN", "LIKE", "ILIKE", "SIMILAR TO"]))
+            else {
                 self.depth = depth;
                 // `NOT NULL` and `NOT ENFORCED` may follow an expression in a table's definition.
                 self.next -= usize::from(negate);
@@ -54,18 +56,29 @@ impl Parser {
         let fields = |expr: Expr| if expr.name() == Some("ROW") { expr.args } else { vec![expr] };
         Ok(match word {
             "IS" => self.is_predicate(left, at)?,
-            "IN" if self.is_at(0, "(") && self.sees_query(1) && !self.is_at(1, "(") => {
-                Expr { form: Form::Some("=", self.parenthesized(Self::query)?.into()), args: fields(left), at }
-            }
-            "IN" => Expr::call("$IN_LIST", [vec![left], self.parenthesized(|parser| parser.list(Self::expression))?].concat(), at),
+            "IN" if self.is_at(0, "(") && self.sees_query(1) && !self.is_at(1, "(") => Expr {
+                form: Form::Some("=", self.parenthesized(Self::query)?.into()),
+                args: fields(left),
+                at,
+            },
+            "IN" => Expr::call(
+                "$IN_LIST",
+                [vec![left], self.parenthesized(|parser| parser.list(Self::expression))?].concat(),
+                at,
+            ),
             "BETWEEN" => {
                 let is_symmetric = self.eat_any(&["SYMMETRIC", "ASYMMETRIC"]) == Some("SYMMETRIC");
                 let low = self.sum()?;
                 self.expect("AND")?;
-                Expr::call(if is_symmetric { "BETWEEN SYMMETRIC" } else { "BETWEEN" }, vec![left, low, self.sum()?], at)
+                Expr::call(
+                    if is_symmetric { "BETWEEN SYMMETRIC" } else { "BETWEEN" },
+                    vec![left, low, self.sum()?],
+                    at,
+                )
             }
             "LIKE" | "ILIKE" | "SIMILAR TO" => {
-                let fold = |expr| if word == "ILIKE" { Expr::call("LOWER", vec![expr], at) } else { expr };
+                let fold =
+                    |expr| if word == "ILIKE" { Expr::call("LOWER", vec![expr], at) } else { expr };
                 let mut args = vec![fold(left), fold(self.sum()?)];
                 args.extend(self.after("ESCAPE", Self::sum)?);
                 Expr::call(word.trim_start_matches('I'), args, at)
@@ -73,13 +86,21 @@ impl Parser {
             "OVERLAPS" => Expr::call("$OVERLAPS", [fields(left), fields(self.sum()?)].concat(), at),
             _ => {
                 let operator = if word == "!=" { "<>" } else { word };
-                let Some(quantifier) = self.is_at(1, "(").then(|| self.eat_any(&["ALL", "SOME", "ANY"])).flatten() else {
+                let Some(quantifier) =
+                    self.is_at(1, "(").then(|| self.eat_any(&["ALL", "SOME", "ANY"])).flatten()
+                else {
                     return Ok(Expr::call(operator, vec![left, self.sum()?], at));
                 };
                 // It holds for all rows when its opposite holds for none.
                 const OPPOSITES: [&str; 6] = ["=", "<", ">", "<=", ">=", "<>"];
-                let opposite = OPPOSITES[5 - OPPOSITES.iter().position(|known| *known == operator).expect("a comparison")];
-                let form = Form::Some(if quantifier == "ALL" { opposite } else { operator }, self.parenthesized(Self::query)?.into());
+                let opposite = OPPOSITES[5 - OPPOSITES
+                    .iter()
+                    .position(|known| *known == operator)
+                    .expect("a comparison")];
+                let form = Form::Some(
+                    if quantifier == "ALL" { opposite } else { operator },
+                    self.parenthesized(Self::query)?.into(),
+                );
                 negated_if(quantifier == "ALL", Expr { form, args: fields(left), at })
             }
         })
@@ -87,17 +108,21 @@ impl Parser {
 
     fn is_predicate(&mut self, left: Expr, at: Location) -> Result<Expr> {
         let negate = self.eat("NOT");
-        let (name, args, negate) = match self.eat_any(&["NULL", "UNKNOWN", "TRUE", "FALSE", "DISTINCT FROM", "JSON"]) {
-            Some("NULL" | "UNKNOWN") => (if negate { "IS NOT NULL" } else { "IS NULL" }, vec![left], false),
-            Some("TRUE") => ("IS TRUE", vec![left], negate),
-            Some("FALSE") => ("IS FALSE", vec![left], negate),
-            Some("DISTINCT FROM") => ("IS NOT DISTINCT FROM", vec![left, self.sum()?], !negate),
-            Some(_) => {
-                let shape = self.eat_any(&["VALUE", "OBJECT", "ARRAY", "SCALAR"]).unwrap_or("VALUE");
-                ("IS JSON", vec![left, Expr::constant(Typed::text(shape), at)], negate)
-            }
-            None => return Err(self.expected("NULL, TRUE, FALSE, DISTINCT FROM or JSON")),
-        };
+        let (name, args, negate) =
+            match self.eat_any(&["NULL", "UNKNOWN", "TRUE", "FALSE", "DISTINCT FROM", "JSON"]) {
+                Some("NULL" | "UNKNOWN") => {
+                    (if negate { "IS NOT NULL" } else { "IS NULL" }, vec![left], false)
+                }
+                Some("TRUE") => ("IS TRUE", vec![left], negate),
+                Some("FALSE") => ("IS FALSE", vec![left], negate),
+                Some("DISTINCT FROM") => ("IS NOT DISTINCT FROM", vec![left, self.sum()?], !negate),
+                Some(_) => {
+                    let shape =
+                        self.eat_any(&["VALUE", "OBJECT", "ARRAY", "SCALAR"]).unwrap_or("VALUE");
+                    ("IS JSON", vec![left, Expr::constant(Typed::text(shape), at)], negate)
+                }
+                None => return Err(self.expected("NULL, TRUE, FALSE, DISTINCT FROM or JSON")),
+            };
         Ok(negated_if(negate, Expr::call(name, args, at)))
     }
 
@@ -105,7 +130,11 @@ impl Parser {
         self.chain(&["+", "-"], |parser| parser.chain(&["*", "/", "%", "||"], Self::signed))
     }
 
-    fn chain(&mut self, operators: &[&'static str], operand: fn(&mut Self) -> Result<Expr>) -> Result<Expr> {
+    fn chain(
+        &mut self,
+        operators: &[&'static str],
+        operand: fn(&mut Self) -> Result<Expr>,
+    ) -> Result<Expr> {
         let depth = self.depth;
         let mut left = operand(self)?;
         while let (at, Some(operator)) = (self.location(), self.eat_any(operators)) {
@@ -164,23 +193,37 @@ impl Parser {
             Token::Symbol("(") => self.in_parentheses(),
             _ if self.eat("NULL") => leaf(Form::Constant(Typed::null(Kind::Null))),
             _ if self.eat("UNKNOWN") => leaf(Form::Constant(Typed::null(Kind::Boolean))),
-            _ if self.eat("TRUE") || self.eat("FALSE") => leaf(Form::Constant(Typed::boolean(word == "TRUE"))),
+            _ if self.eat("TRUE") || self.eat("FALSE") => {
+                leaf(Form::Constant(Typed::boolean(word == "TRUE")))
+            }
             _ if self.eat("CASE") => self.nested(|parser| parser.case(at)),
-            _ if self.is_at(1, "(") && self.eat("EXISTS") => leaf(Form::Exists(self.parenthesized(Self::query)?.into())),
+            _ if self.is_at(1, "(") && self.eat("EXISTS") => {
+                leaf(Form::Exists(self.parenthesized(Self::query)?.into()))
+            }
             _ if word == "INTERVAL" && !self.is_at(1, ",") => self.interval(),
             _ if self.eat("ARRAY [") || self.eat("MAP [") => {
                 let args = self.nested(|parser| parser.list(Self::expression))?;
                 self.expect("]").map(|()| Expr::call(&word, args, at))
             }
-            _ if self.eat("U &") => leaf(Form::Constant(Typed::text(&unescape_unicode(&self.text()?)?))),
+            _ if self.eat("U &") => {
+                leaf(Form::Constant(Typed::text(&unescape_unicode(&self.text()?)?)))
+            }
             _ if text_follows && self.eat("X") => {
                 let digits = self.text()?.text;
                 let bytes = Expr::call("UNHEX", vec![Expr::constant(Typed::text(&digits), at)], at);
-                Ok(Expr { form: Form::Cast { to: Kind::Binary((digits.len() as u32).div_ceil(2)), null_on_failure: false }, args: vec![bytes], at })
+                Ok(Expr {
+                    form: Form::Cast {
+                        to: Kind::Binary((digits.len() as u32).div_ceil(2)),
+                        null_on_failure: false,
+                    },
+                    args: vec![bytes],
+                    at,
+                })
             }
             _ if text_follows && self.eat_any(&["DATE", "TIME", "TIMESTAMP"]).is_some() => {
                 let text = self.text()?.text;
-                let digits = text.rsplit_once('.').map_or(0, |(_, fraction)| fraction.len().min(9) as u8);
+                let digits =
+                    text.rsplit_once('.').map_or(0, |(_, fraction)| fraction.len().min(9) as u8);
                 let kind = match word.as_str() {
                     "DATE" => Kind::Date,
                     "TIME" => Kind::Time(digits),
@@ -188,8 +231,22 @@ impl Parser {
                 };
                 leaf(Form::TypedText(kind, text))
             }
-            Token::Word(_) | Token::QuotedName(_) if self.is_at(1, "(") && (self.sees_name() || matches!(&*word, "LEFT" | "RIGHT")) => self.call(),
-            _ if self.eat_any(&["CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME", "LOCALTIMESTAMP", "LOCALTIME"]).is_some() => {
+            Token::Word(_) | Token::QuotedName(_)
+                if self.is_at(1, "(")
+                    && (self.sees_name() || matches!(&*word, "LEFT" | "RIGHT")) =>
+            {
+                self.call()
+            }
+            _ if self
+                .eat_any(&[
+                    "CURRENT_TIMESTAMP",
+                    "CURRENT_DATE",
+                    "CURRENT_TIME",
+                    "LOCALTIMESTAMP",
+                    "LOCALTIME",
+                ])
+                .is_some() =>
+            {
                 Ok(Expr::call(&word, Vec::new(), at))
             }
             _ if self.sees_name() => leaf(Form::Name(vec![self.name()?])),
@@ -202,7 +259,9 @@ impl Parser {
         // `((SELECT ...) + 1)` opens like a query and is none.
         if self.sees_query(1) {
             match self.parenthesized(Self::query) {
-                Ok(query) => return Ok(Expr { form: Form::Scalar(query.into()), args: Vec::new(), at }),
+                Ok(query) => {
+                    return Ok(Expr { form: Form::Scalar(query.into()), args: Vec::new(), at });
+                }
                 Err(error) => self.retry_as_non_query(start, error)?,
             }
         }
@@ -217,12 +276,25 @@ impl Parser {
         let precision = whole.max(1) + scale;
         let value = match text.parse::<i64>() {
             Ok(integer) => Some(Typed::integer(integer)),
-            _ if text.contains(['e', 'E']) => text.parse::<f64>().ok().filter(|n| n.is_finite()).map(|n| Typed::literal(n, Kind::Double)),
+            _ if text.contains(['e', 'E']) => text
+                .parse::<f64>()
+                .ok()
+                .filter(|n| n.is_finite())
+                .map(|n| Typed::literal(n, Kind::Double)),
             _ if whole + scale > 38 => None,
-            _ => decimal::parse(text.as_bytes(), scale as u8)
-                .map(|parsed| Typed::literal(Value::Decimal(parsed.value), Kind::Decimal(precision.min(38) as u8, scale as u8))),
+            _ => decimal::parse(text.as_bytes(), scale as u8).map(|parsed| {
+                Typed::literal(
+                    Value::Decimal(parsed.value),
+                    Kind::Decimal(precision.min(38) as u8, scale as u8),
+                )
+            }),
         };
-        Ok(Expr::constant(value.ok_or_else(|| error!(InvalidSql, "this number is malformed or out of range").at(at))?, at))
+        Ok(Expr::constant(
+            value.ok_or_else(|| {
+                error!(InvalidSql, "this number is malformed or out of range").at(at)
+            })?,
+            at,
+        ))
     }
 
     fn case(&mut self, at: Location) -> Result<Expr> {
@@ -230,17 +302,26 @@ impl Parser {
         let mut args = Vec::new();
         self.expect("WHEN")?;
         loop {
-            let tests = if operand.is_some() { Expr::call("ROW", self.list(Self::expression)?, at) } else { self.expression()? };
+            let tests = if operand.is_some() {
+                Expr::call("ROW", self.list(Self::expression)?, at)
+            } else {
+                self.expression()?
+            };
             self.expect("THEN")?;
             args.extend([tests, self.expression()?]);
             if !self.eat("WHEN") {
                 break;
             }
         }
-        args.push(self.after("ELSE", Self::expression)?.unwrap_or(Expr::constant(Typed::null(Kind::Null), at)));
+        args.push(
+            self.after("ELSE", Self::expression)?
+                .unwrap_or(Expr::constant(Typed::null(Kind::Null), at)),
+        );
         self.expect("END")?;
         Ok(match operand {
-            Some(operand) => Expr { form: Form::SimpleCase, args: [vec![operand], args].concat(), at },
+            Some(operand) => {
+                Expr { form: Form::SimpleCase, args: [vec![operand], args].concat(), at }
+            }
             None => Expr::call("CASE", args, at),
         })
     }
@@ -255,9 +336,13 @@ impl Parser {
         let at = self.location();
         self.advance();
         let sign = self.eat_any(&["-", "+"]).unwrap_or("");
-        let (Token::Text(text) | Token::Number(text)) = self.peek(0).clone() else { return Err(self.expected("a string, such as '5'")) };
+        let (Token::Text(text) | Token::Number(text)) = self.peek(0).clone() else {
+            return Err(self.expected("a string, such as '5'"));
+        };
         self.advance();
-        let sized_unit = |parser: &mut Self| parser.unit().and_then(|unit| parser.optional_size(0..=9, 0).map(|_| unit));
+        let sized_unit = |parser: &mut Self| {
+            parser.unit().and_then(|unit| parser.optional_size(0..=9, 0).map(|_| unit))
+        };
         let first = sized_unit(self)?;
         let last = self.after("TO", sized_unit)?;
         let value = thawline_expr::interval(&format!("{sign}{text}"), &first, last.as_deref());
@@ -271,7 +356,9 @@ fn unescape_unicode(literal: &Name) -> Result<String> {
     while let Some((before, after)) = rest.split_once('\\') {
         let unit = after.get(..4).and_then(|digits| u16::from_str_radix(digits, 16).ok());
         units.extend(before.encode_utf16());
-        units.push(unit.ok_or_else(|| error!(InvalidSql, "a backslash here takes four hexadecimal digits").at(literal.at))?);
+        units.push(unit.ok_or_else(|| {
+            error!(InvalidSql, "a backslash here takes four hexadecimal digits").at(literal.at)
+        })?);
         rest = &after[4..];
     }
     units.extend(rest.encode_utf16());

@@ -13,7 +13,9 @@ impl Parser {
             loop {
                 let at = parser.location();
                 let is_natural = parser.eat("NATURAL");
-                let Some(word) = parser.eat_any(&[",", "CROSS", "INNER", "LEFT", "RIGHT", "FULL", "JOIN"]) else {
+                let Some(word) =
+                    parser.eat_any(&[",", "CROSS", "INNER", "LEFT", "RIGHT", "FULL", "JOIN"])
+                else {
                     return if is_natural { Err(parser.expected("`JOIN`")) } else { Ok(left) };
                 };
                 let side = match word {
@@ -35,7 +37,11 @@ impl Parser {
                     _ if parser.eat("USING") => Condition::Using(parser.names()?),
                     _ => Condition::On(parser.expect("ON").and_then(|()| parser.expression())?),
                 };
-                left = From { source: Source::Join(Box::new(Join { side, left, right, condition })), alias: None, at };
+                left = From {
+                    source: Source::Join(Box::new(Join { side, left, right, condition })),
+                    alias: None,
+                    at,
+                };
             }
         })
     }
@@ -44,14 +50,18 @@ impl Parser {
         let at = self.location();
         let source = self.source()?;
         self.refuse_time_clauses()?;
-        let alias = (self.eat("AS") || self.sees_name()).then(|| self.alias_with_columns()).transpose()?;
+        let alias =
+            (self.eat("AS") || self.sees_name()).then(|| self.alias_with_columns()).transpose()?;
         self.refuse_time_clauses()?;
         self.refuse_any(&["TABLESAMPLE"])?;
         Ok(From { source, alias, at })
     }
 
     fn refuse_time_clauses(&self) -> Result<()> {
-        match ["FOR SYSTEM_TIME AS OF", "MATCH_RECOGNIZE"].into_iter().find(|clause| self.sees(clause)) {
+        match ["FOR SYSTEM_TIME AS OF", "MATCH_RECOGNIZE"]
+            .into_iter()
+            .find(|clause| self.sees(clause))
+        {
             Some(clause) => Err(needs_event_time(clause).at(self.location())),
             None => Ok(()),
         }
@@ -69,7 +79,11 @@ impl Parser {
                 }
             }
             let inner = self.parenthesized(Self::joins)?;
-            return if inner.alias.is_none() { Ok(inner.source) } else { Err(self.unsupported("a table and its alias in parentheses")) };
+            return if inner.alias.is_none() {
+                Ok(inner.source)
+            } else {
+                Err(self.unsupported("a table and its alias in parentheses"))
+            };
         }
         if self.sees("TABLE (") {
             self.advance();
@@ -96,10 +110,13 @@ impl Parser {
                 let collection = self.parenthesized(Self::expression)?;
                 Ok(Source::Unnest { collection, with_ordinality: self.eat("WITH ORDINALITY") })
             }
-            function @ ("FROM_CHANGELOG" | "TO_CHANGELOG") => {
-                Ok(Source::Changelog(self.parenthesized(|parser| parser.changelog_call(function == "TO_CHANGELOG"))?.into()))
+            function @ ("FROM_CHANGELOG" | "TO_CHANGELOG") => Ok(Source::Changelog(
+                self.parenthesized(|parser| parser.changelog_call(function == "TO_CHANGELOG"))?
+                    .into(),
+            )),
+            window @ ("TUMBLE" | "HOP" | "CUMULATE" | "SESSION") => {
+                Err(needs_event_time(window).at(name.at))
             }
-            window @ ("TUMBLE" | "HOP" | "CUMULATE" | "SESSION") => Err(needs_event_time(window).at(name.at)),
             other => Err(error!(Unsupported, "there is no table function {other}")
                 .at(name.at)
                 .suggest(other, ["UNNEST", "FROM_CHANGELOG", "TO_CHANGELOG"])),
@@ -125,27 +142,60 @@ impl Parser {
             full_deletes: true,
         };
         self.eat("ASC");
-        let parameters = ["op", "op_mapping", if is_to_changelog { "produces_full_deletes" } else { "error_handling" }];
+        let parameters = [
+            "op",
+            "op_mapping",
+            if is_to_changelog { "produces_full_deletes" } else { "error_handling" },
+        ];
         let mut by_position = parameters.into_iter();
         while self.eat(",") {
             let name = match self.is_at(1, "=>") {
                 true => self.any_name().and_then(|name| self.expect("=>").map(|()| name))?,
-                false => Name { text: by_position.next().ok_or_else(|| self.expected("`)`"))?.to_owned(), at: self.location() },
+                false => Name {
+                    text: by_position.next().ok_or_else(|| self.expected("`)`"))?.to_owned(),
+                    at: self.location(),
+                },
             };
-            match parameters.into_iter().find(|parameter| parameter.eq_ignore_ascii_case(&name.text)) {
-                Some("op") => call.op = Some(self.expect("DESCRIPTOR").and_then(|()| self.parenthesized(Self::any_name))?),
+            match parameters
+                .into_iter()
+                .find(|parameter| parameter.eq_ignore_ascii_case(&name.text))
+            {
+                Some("op") => {
+                    call.op = Some(
+                        self.expect("DESCRIPTOR")
+                            .and_then(|()| self.parenthesized(Self::any_name))?,
+                    )
+                }
                 Some("op_mapping") => {
                     self.expect("MAP [")?;
-                    call.mapping = Some(self.list(|parser| Ok((parser.text()?, parser.expect(",").and_then(|()| parser.text())?)))?);
+                    call.mapping = Some(self.list(|parser| {
+                        Ok((parser.text()?, parser.expect(",").and_then(|()| parser.text())?))
+                    })?);
                     self.expect("]")?;
                 }
                 Some("error_handling") => {
                     let Name { text, at } = self.text()?;
-                    let setting = thawline_core::options::Setting { key: name.text, value: text, location: at };
-                    call.skip_errors = setting.choice(&["fail", "skip"]).map_err(|_| setting.invalid("must be 'FAIL' or 'SKIP'"))? == "skip";
+                    let setting = thawline_core::options::Setting {
+                        key: name.text,
+                        value: text,
+                        location: at,
+                    };
+                    call.skip_errors = setting
+                        .choice(&["fail", "skip"])
+                        .map_err(|_| setting.invalid("must be 'FAIL' or 'SKIP'"))?
+                        == "skip";
                 }
-                Some(_) => call.full_deletes = self.eat_any(&["TRUE", "FALSE"]).ok_or_else(|| self.expected("TRUE or FALSE"))? == "TRUE",
-                None => return Err(error!(InvalidSql, "there is no argument `{}`", name.text).at(name.at).suggest(&name.text, parameters)),
+                Some(_) => {
+                    call.full_deletes = self
+                        .eat_any(&["TRUE", "FALSE"])
+                        .ok_or_else(|| self.expected("TRUE or FALSE"))?
+                        == "TRUE"
+                }
+                None => {
+                    return Err(error!(InvalidSql, "there is no argument `{}`", name.text)
+                        .at(name.at)
+                        .suggest(&name.text, parameters));
+                }
             }
         }
         Ok(call)

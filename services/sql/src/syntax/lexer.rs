@@ -19,8 +19,10 @@ pub enum Token {
     End,
 }
 
-const SYMBOLS: [&str; 24] =
-    ["<=", ">=", "<>", "!=", "=>", "||", "(", ")", "[", "]", ",", ".", ";", ":", "+", "-", "*", "/", "%", "=", "<", ">", "&", "|"];
+const SYMBOLS: [&str; 24] = [
+    "<=", ">=", "<>", "!=", "=>", "||", "(", ")", "[", "]", ",", ".", ";", ":", "+", "-", "*", "/",
+    "%", "=", "<", ">", "&", "|",
+];
 
 struct Lexer<'a> {
     chars: Peekable<Chars<'a>>,
@@ -30,7 +32,8 @@ struct Lexer<'a> {
 pub fn tokenize(sql: &str) -> Result<Vec<(Token, Location)>> {
     // A script saved on Windows must give the same string literals as a clean one.
     let sql = sql.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
-    let mut lexer = Lexer { chars: sql.chars().peekable(), location: Location { line: 1, column: 1 } };
+    let mut lexer =
+        Lexer { chars: sql.chars().peekable(), location: Location { line: 1, column: 1 } };
     let mut tokens = Vec::new();
     loop {
         lexer.take_while(char::is_whitespace);
@@ -46,7 +49,11 @@ impl Lexer<'_> {
     fn next(&mut self) -> Option<char> {
         let next = self.chars.next()?;
         let Location { line, column } = self.location;
-        self.location = if next == '\n' { Location { line: line + 1, column: 1 } } else { Location { line, column: column + 1 } };
+        self.location = if next == '\n' {
+            Location { line: line + 1, column: 1 }
+        } else {
+            Location { line, column: column + 1 }
+        };
         Some(next)
     }
 
@@ -59,7 +66,8 @@ impl Lexer<'_> {
     }
 
     fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> String {
-        std::iter::from_fn(|| self.chars.peek().is_some_and(|c| wanted(*c)).then(|| self.next())?).collect()
+        std::iter::from_fn(|| self.chars.peek().is_some_and(|c| wanted(*c)).then(|| self.next())?)
+            .collect()
     }
 
     /// `None` after a comment.
@@ -83,18 +91,30 @@ impl Lexer<'_> {
             '`' | '"' => Token::QuotedName(self.quoted(first)?),
             '$' if second_is_digit => {
                 self.next();
-                let number = self.take_while(|c| c.is_ascii_digit()).parse::<u16>().ok().filter(|n| *n > 0);
-                Token::Parameter(usize::from(number.ok_or("parameters are numbered from $1 to $65535")?) - 1)
+                let number =
+                    self.take_while(|c| c.is_ascii_digit()).parse::<u16>().ok().filter(|n| *n > 0);
+                Token::Parameter(
+                    usize::from(number.ok_or("parameters are numbered from $1 to $65535")?) - 1,
+                )
             }
-            _ if first.is_ascii_digit() || first == '.' && second_is_digit => Token::Number(self.number()),
+            _ if first.is_ascii_digit() || first == '.' && second_is_digit => {
+                Token::Number(self.number())
+            }
             _ if first.is_alphabetic() || matches!(first, '_' | '$') => {
                 Token::Word(self.take_while(|c| c.is_alphanumeric() || matches!(c, '_' | '$')))
             }
-            '\u{2018}' | '\u{2019}' | '\u{201C}' | '\u{201D}' => return Err("this is a typographic quote; use '".into()),
+            '\u{2018}' | '\u{2019}' | '\u{201C}' | '\u{201D}' => {
+                return Err("this is a typographic quote; use '".into());
+            }
             '?' => return Err("parameters are written $1, $2 and so on".into()),
             // Only constructs that are refused by name use these.
             '{' | '}' | '^' => self.next().map(|_| Token::Symbol("|")).unwrap_or(Token::End),
-            _ => Token::Symbol(SYMBOLS.into_iter().find(|symbol| self.eat(symbol)).ok_or("this character has no meaning here")?),
+            _ => Token::Symbol(
+                SYMBOLS
+                    .into_iter()
+                    .find(|symbol| self.eat(symbol))
+                    .ok_or("this character has no meaning here")?,
+            ),
         }))
     }
 

@@ -11,8 +11,8 @@ mod statement;
 mod types;
 
 use ast::Name;
-pub use query::MAX_GROUPING_SETS;
 use lexer::Token;
+pub use query::MAX_GROUPING_SETS;
 use thawline_core::{Error, Location, Result, error};
 
 /// Parentheses, subqueries and chained operators each count one level.
@@ -20,10 +20,57 @@ const MAX_DEPTH: usize = 250;
 
 /// Words that end an expression or a table, and so cannot be an alias without quotes.
 const RESERVED: [&str; 51] = [
-    "ALL", "AND", "AS", "ASC", "BETWEEN", "BY", "CASE", "CREATE", "CROSS", "DESC", "DISTINCT", "ELSE", "END", "ESCAPE",
-    "EXCEPT", "FETCH", "FOR", "FROM", "FULL", "GROUP", "HAVING", "IN", "INNER", "INSERT", "INTERSECT", "INTO", "IS", "JOIN",
-    "LATERAL", "LEFT", "LIKE", "LIMIT", "MATCH_RECOGNIZE", "MINUS", "NATURAL", "NOT", "OFFSET", "ON", "OR", "ORDER", "QUALIFY",
-    "RIGHT", "SELECT", "TABLESAMPLE", "THEN", "UNION", "USING", "WHEN", "WHERE", "WINDOW", "WITH",
+    "ALL",
+    "AND",
+    "AS",
+    "ASC",
+    "BETWEEN",
+    "BY",
+    "CASE",
+    "CREATE",
+    "CROSS",
+    "DESC",
+    "DISTINCT",
+    "ELSE",
+    "END",
+    "ESCAPE",
+    "EXCEPT",
+    "FETCH",
+    "FOR",
+    "FROM",
+    "FULL",
+    "GROUP",
+    "HAVING",
+    "IN",
+    "INNER",
+    "INSERT",
+    "INTERSECT",
+    "INTO",
+    "IS",
+    "JOIN",
+    "LATERAL",
+    "LEFT",
+    "LIKE",
+    "LIMIT",
+    "MATCH_RECOGNIZE",
+    "MINUS",
+    "NATURAL",
+    "NOT",
+    "OFFSET",
+    "ON",
+    "OR",
+    "ORDER",
+    "QUALIFY",
+    "RIGHT",
+    "SELECT",
+    "TABLESAMPLE",
+    "THEN",
+    "UNION",
+    "USING",
+    "WHEN",
+    "WHERE",
+    "WINDOW",
+    "WITH",
 ];
 
 pub struct Parser {
@@ -39,7 +86,14 @@ pub struct Parser {
 
 impl Parser {
     pub fn new(sql: &str) -> Result<Self> {
-        Ok(Self { tokens: lexer::tokenize(sql)?, next: 0, depth: 0, in_options: false, non_queries: Default::default(), warnings: Vec::new() })
+        Ok(Self {
+            tokens: lexer::tokenize(sql)?,
+            next: 0,
+            depth: 0,
+            in_options: false,
+            non_queries: Default::default(),
+            warnings: Vec::new(),
+        })
     }
 
     fn peek(&self, ahead: usize) -> &Token {
@@ -80,14 +134,18 @@ impl Parser {
     }
 
     fn expect(&mut self, phrase: &str) -> Result<()> {
-        phrase.split(' ').try_for_each(|text| if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) })
+        phrase.split(' ').try_for_each(|text| {
+            if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
+        })
     }
 
     fn expected(&self, wanted: &str) -> Error {
         let found = match self.peek(0) {
             Token::End => "the end".to_owned(),
             _ if self.in_options => "something else".to_owned(),
-            Token::Word(text) | Token::QuotedName(text) | Token::Number(text) => format!("`{text}`"),
+            Token::Word(text) | Token::QuotedName(text) | Token::Number(text) => {
+                format!("`{text}`")
+            }
             Token::Symbol(symbol) => format!("`{symbol}`"),
             Token::Text(_) => "a string".to_owned(),
             Token::Parameter(_) => "a parameter".to_owned(),
@@ -101,7 +159,10 @@ impl Parser {
     }
 
     fn refuse_any(&self, phrases: &[&str]) -> Result<()> {
-        phrases.iter().find(|phrase| self.sees(phrase)).map_or(Ok(()), |phrase| Err(self.unsupported(phrase)))
+        phrases
+            .iter()
+            .find(|phrase| self.sees(phrase))
+            .map_or(Ok(()), |phrase| Err(self.unsupported(phrase)))
     }
 
     /// The next word in upper case.
@@ -110,27 +171,34 @@ impl Parser {
     }
 
     fn sees_name(&self) -> bool {
-        matches!(self.peek(0), Token::QuotedName(_)) || self.keyword().is_some_and(|word| !RESERVED.contains(&word.as_str()))
+        matches!(self.peek(0), Token::QuotedName(_))
+            || self.keyword().is_some_and(|word| !RESERVED.contains(&word.as_str()))
     }
 
     fn name(&mut self) -> Result<Name> {
         match self.keyword() {
             _ if self.sees_name() => self.any_name(),
-            Some(word) => Err(self.expected("a name").with_hint(format!("{word} is a keyword; write it in backticks to use it as a name."))),
+            Some(word) => Err(self.expected("a name").with_hint(format!(
+                "{word} is a keyword; write it in backticks to use it as a name."
+            ))),
             None => Err(self.expected("a name")),
         }
     }
 
     /// A name in a place where no keyword could stand.
     fn any_name(&mut self) -> Result<Name> {
-        let (Token::Word(text) | Token::QuotedName(text)) = self.peek(0).clone() else { return Err(self.expected("a name")) };
+        let (Token::Word(text) | Token::QuotedName(text)) = self.peek(0).clone() else {
+            return Err(self.expected("a name"));
+        };
         let at = self.location();
         self.advance();
         Ok(Name { text, at })
     }
 
     fn text(&mut self) -> Result<Name> {
-        let Token::Text(text) = self.peek(0).clone() else { return Err(self.expected("a string in single quotes")) };
+        let Token::Text(text) = self.peek(0).clone() else {
+            return Err(self.expected("a string in single quotes"));
+        };
         let at = self.location();
         self.advance();
         Ok(Name { text, at })
@@ -155,7 +223,11 @@ impl Parser {
     }
 
     /// What `parse` reads after `phrase`, if that comes next.
-    fn after<T>(&mut self, phrase: &str, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+    fn after<T>(
+        &mut self,
+        phrase: &str,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.eat(phrase).then(|| parse(self)).transpose()
     }
 
@@ -164,7 +236,8 @@ impl Parser {
     fn retry_as_non_query(&mut self, start: usize, error: Error) -> Result<()> {
         let mut depth = 0;
         let inner_end = self.tokens[start + 1..self.next].iter().position(|(token, _)| {
-            depth += i32::from(*token == Token::Symbol("(")) - i32::from(*token == Token::Symbol(")"));
+            depth +=
+                i32::from(*token == Token::Symbol("(")) - i32::from(*token == Token::Symbol(")"));
             depth == 0
         });
         if inner_end.is_none_or(|length| length == 0 || start + length + 2 != self.next) {
@@ -179,9 +252,12 @@ impl Parser {
     fn deepen(&mut self) -> Result<()> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            return Err(error!(LimitExceeded, "the SQL is nested more than {MAX_DEPTH} levels deep")
-                .at(self.location())
-                .with_hint("Split the expression or query into views."));
+            return Err(error!(
+                LimitExceeded,
+                "the SQL is nested more than {MAX_DEPTH} levels deep"
+            )
+            .at(self.location())
+            .with_hint("Split the expression or query into views."));
         }
         Ok(())
     }
@@ -197,5 +273,7 @@ impl Parser {
 /// The refusal for everything that needs watermarks.
 pub fn needs_event_time(what: &str) -> Error {
     error!(Unsupported, "{what} is not supported: Thawline has no event-time operators yet")
-        .with_hint("GROUP BY FLOOR(event_time TO HOUR) keeps totals per period without a watermark.")
+        .with_hint(
+            "GROUP BY FLOOR(event_time TO HOUR) keeps totals per period without a watermark.",
+        )
 }

@@ -11,8 +11,10 @@ pub const MAX_GROUPING_SETS: usize = 256;
 
 impl Parser {
     pub(super) fn sees_query(&self, ahead: usize) -> bool {
-        let opening = (ahead..).take_while(|ahead| self.is_at(*ahead, "(")).take(super::MAX_DEPTH).count();
-        !self.non_queries.contains(&self.next) && ["SELECT", "WITH", "VALUES"].iter().any(|word| self.is_at(ahead + opening, word))
+        let opening =
+            (ahead..).take_while(|ahead| self.is_at(*ahead, "(")).take(super::MAX_DEPTH).count();
+        !self.non_queries.contains(&self.next)
+            && ["SELECT", "WITH", "VALUES"].iter().any(|word| self.is_at(ahead + opening, word))
     }
 
     pub(super) fn query(&mut self) -> Result<Query> {
@@ -43,16 +45,24 @@ impl Parser {
     }
 
     pub(super) fn alias_with_columns(&mut self) -> Result<Alias> {
-        Ok(Alias { name: self.name()?, columns: if self.sees("(") { self.names()? } else { Vec::new() } })
+        Ok(Alias {
+            name: self.name()?,
+            columns: if self.sees("(") { self.names()? } else { Vec::new() },
+        })
     }
 
     /// `INTERSECT` binds tighter than `UNION` and `EXCEPT`.
     fn set_operation(&mut self, is_tight: bool) -> Result<Body> {
-        let operand = |parser: &mut Self| if is_tight { parser.body() } else { parser.set_operation(true) };
+        let operand =
+            |parser: &mut Self| if is_tight { parser.body() } else { parser.set_operation(true) };
         let mut left = operand(self)?;
         loop {
             let at = self.location();
-            let operator = match self.eat_any(if is_tight { &["INTERSECT"] } else { &["UNION", "EXCEPT", "MINUS"] }) {
+            let operator = match self.eat_any(if is_tight {
+                &["INTERSECT"]
+            } else {
+                &["UNION", "EXCEPT", "MINUS"]
+            }) {
                 Some("INTERSECT") => SetOperator::Intersect,
                 Some("UNION") => SetOperator::Union,
                 Some(_) => SetOperator::Except,
@@ -61,7 +71,9 @@ impl Parser {
             let all = self.eat_any(&["ALL", "DISTINCT"]) == Some("ALL");
             let right = operand(self)?;
             match &mut left {
-                Body::Set { operator: SetOperator::Union, all: same, operands, .. } if operator == SetOperator::Union && all == *same => {
+                Body::Set { operator: SetOperator::Union, all: same, operands, .. }
+                    if operator == SetOperator::Union && all == *same =>
+                {
                     operands.push(right);
                 }
                 _ => {
@@ -87,11 +99,15 @@ impl Parser {
             items: self.list(Self::item)?,
             from: self.after("FROM", Self::joins)?,
             filter: self.after("WHERE", Self::expression)?,
-            group_by: self.after("GROUP BY", |parser| parser.list(Self::grouping_sets))?.unwrap_or_default(),
+            group_by: self
+                .after("GROUP BY", |parser| parser.list(Self::grouping_sets))?
+                .unwrap_or_default(),
             having: self.after("HAVING", Self::expression)?,
             windows: self
                 .after("WINDOW", |parser| {
-                    parser.list(|parser| Ok((parser.name()?, parser.expect("AS").and_then(|()| parser.window())?)))
+                    parser.list(|parser| {
+                        Ok((parser.name()?, parser.expect("AS").and_then(|()| parser.window())?))
+                    })
                 })?
                 .unwrap_or_default(),
             qualify: self.after("QUALIFY", Self::expression)?,
@@ -100,7 +116,9 @@ impl Parser {
 
     /// The settings of `STATE_TTL`. Flink's other hints choose among its own algorithms.
     fn hints(&mut self) -> Result<Vec<Setting>> {
-        let (Token::Hint(text), at) = (self.peek(0).clone(), self.location()) else { return Ok(Vec::new()) };
+        let (Token::Hint(text), at) = (self.peek(0).clone(), self.location()) else {
+            return Ok(Vec::new());
+        };
         self.advance();
         let mut ttls = Vec::new();
         let mut read = |hints: &mut Self| {
@@ -108,18 +126,32 @@ impl Parser {
                 let name = hints.any_name()?.text.to_uppercase();
                 if name == "STATE_TTL" {
                     ttls.extend(hints.parenthesized(|hints| hints.list(Self::ttl_setting))?);
-                } else if ["BROADCAST", "SHUFFLE_HASH", "SHUFFLE_MERGE", "NEST_LOOP", "LOOKUP", "MULTI_JOIN"].contains(&&*name) {
+                } else if [
+                    "BROADCAST",
+                    "SHUFFLE_HASH",
+                    "SHUFFLE_MERGE",
+                    "NEST_LOOP",
+                    "LOOKUP",
+                    "MULTI_JOIN",
+                ]
+                .contains(&&*name)
+                {
                     while !matches!(hints.advance(), Token::Symbol(")") | Token::End) {}
-                    self.warnings.push(format!("The hint {name} has no effect: it only tunes Flink's runtime."));
+                    self.warnings.push(format!(
+                        "The hint {name} has no effect: it only tunes Flink's runtime."
+                    ));
                 } else {
-                    return Err(error!(Unsupported, "there is no hint {name}").suggest(&name, ["STATE_TTL"]));
+                    return Err(error!(Unsupported, "there is no hint {name}")
+                        .suggest(&name, ["STATE_TTL"]));
                 }
                 hints.eat(",");
             }
             Ok(())
         };
         let relocate = |inner: thawline_core::Error| {
-            thawline_core::Error::new(inner.code, format!("in this hint, {}", inner.message)).with_hint(&inner.hint).at(at)
+            thawline_core::Error::new(inner.code, format!("in this hint, {}", inner.message))
+                .with_hint(&inner.hint)
+                .at(at)
         };
         Self::new(&text).and_then(|mut hints| read(&mut hints)).map_err(relocate)?;
         Ok(ttls.into_iter().map(|ttl| Setting { location: at, ..ttl }).collect())
@@ -151,16 +183,28 @@ impl Parser {
             return Ok(self.parenthesized(|parser| parser.list(Self::grouping_sets))?.concat());
         }
         let at = self.location();
-        let Some(shape) = self.is_at(1, "(").then(|| self.eat_any(&["ROLLUP", "CUBE"])).flatten() else {
+        let Some(shape) = self.is_at(1, "(").then(|| self.eat_any(&["ROLLUP", "CUBE"])).flatten()
+        else {
             return Ok(vec![self.grouping_set()?]);
         };
         let parts = self.parenthesized(|parser| parser.list(Self::grouping_set))?;
         let count = if shape == "ROLLUP" { parts.len() + 1 } else { 1 << parts.len().min(16) };
         if count > MAX_GROUPING_SETS {
-            return Err(error!(LimitExceeded, "{shape} makes more than {MAX_GROUPING_SETS} grouping sets").at(at));
+            return Err(error!(
+                LimitExceeded,
+                "{shape} makes more than {MAX_GROUPING_SETS} grouping sets"
+            )
+            .at(at));
         }
-        let is_in = |set: usize, part: usize| if shape == "ROLLUP" { part < set } else { set >> part & 1 == 1 };
-        let set = |set| (0..parts.len()).filter(|part| is_in(set, *part)).flat_map(|part| parts[part].clone()).collect();
+        let is_in = |set: usize, part: usize| {
+            if shape == "ROLLUP" { part < set } else { set >> part & 1 == 1 }
+        };
+        let set = |set| {
+            (0..parts.len())
+                .filter(|part| is_in(set, *part))
+                .flat_map(|part| parts[part].clone())
+                .collect()
+        };
         Ok((0..count).rev().map(set).collect())
     }
 
@@ -177,7 +221,9 @@ impl Parser {
         let sort = |parser: &mut Self| {
             let expr = parser.expression()?;
             let descending = parser.eat_any(&["ASC", "DESC"]) == Some("DESC");
-            let nulls_first = parser.eat_any(&["NULLS FIRST", "NULLS LAST"]).map_or(!descending, |nulls| nulls == "NULLS FIRST");
+            let nulls_first = parser
+                .eat_any(&["NULLS FIRST", "NULLS LAST"])
+                .map_or(!descending, |nulls| nulls == "NULLS FIRST");
             Ok(Sort { expr, descending, nulls_first })
         };
         Ok(self.after("ORDER BY", |parser| parser.list(sort))?.unwrap_or_default())
@@ -188,8 +234,12 @@ impl Parser {
             return Ok(Window { base: Some(self.name()?), ..Window::default() });
         }
         self.parenthesized(|parser| {
-            let base = (parser.sees_name() && !parser.sees("PARTITION BY")).then(|| parser.name()).transpose()?;
-            let partition_by = parser.after("PARTITION BY", |parser| parser.list(Self::expression))?.unwrap_or_default();
+            let base = (parser.sees_name() && !parser.sees("PARTITION BY"))
+                .then(|| parser.name())
+                .transpose()?;
+            let partition_by = parser
+                .after("PARTITION BY", |parser| parser.list(Self::expression))?
+                .unwrap_or_default();
             let order_by = parser.order_by()?;
             if parser.sees("ROWS") || parser.sees("RANGE") {
                 return Err(super::needs_event_time("OVER with a frame").at(parser.location()));

@@ -20,10 +20,16 @@ impl Parser {
                 .with_hint("Put CREATE MATERIALIZED VIEW name AS before it."));
         }
         if self.sees("INSERT") || self.sees("EXECUTE") || self.sees("BEGIN") {
-            return Err(self.unsupported("INSERT INTO").with_hint("Keep the result with CREATE MATERIALIZED VIEW name AS."));
+            return Err(self
+                .unsupported("INSERT INTO")
+                .with_hint("Keep the result with CREATE MATERIALIZED VIEW name AS."));
         }
-        self.refuse_any(&["ADD", "ALTER", "CALL", "DELETE", "DESCRIBE", "DROP", "EXPLAIN", "LOAD", "RESET", "SHOW", "UPDATE", "USE"])?;
-        let statement = if self.eat("SET") { Statement::Set(self.setting()?) } else { self.create()? };
+        self.refuse_any(&[
+            "ADD", "ALTER", "CALL", "DELETE", "DESCRIBE", "DROP", "EXPLAIN", "LOAD", "RESET",
+            "SHOW", "UPDATE", "USE",
+        ])?;
+        let statement =
+            if self.eat("SET") { Statement::Set(self.setting()?) } else { self.create()? };
         if *self.peek(0) != Token::End {
             self.expect(";")?;
         }
@@ -33,11 +39,17 @@ impl Parser {
     /// The one query that a reader may send.
     pub fn only_query(&mut self) -> Result<Query> {
         if !self.sees_query(0) {
-            return Err(self.expected("SELECT").with_hint("Queries are read-only: send one SELECT."));
+            return Err(self
+                .expected("SELECT")
+                .with_hint("Queries are read-only: send one SELECT."));
         }
         let query = self.query()?;
         while self.eat(";") {}
-        if *self.peek(0) == Token::End { Ok(query) } else { Err(self.expected("the end of the query")) }
+        if *self.peek(0) == Token::End {
+            Ok(query)
+        } else {
+            Err(self.expected("the end of the query"))
+        }
     }
 
     fn create(&mut self) -> Result<Statement> {
@@ -45,8 +57,16 @@ impl Parser {
         self.eat_any(&["OR REPLACE", "OR ALTER"]);
         self.eat("TEMPORARY");
         self.refuse_any(&["DATABASE", "FUNCTION", "SYSTEM FUNCTION", "MODEL", "UNIQUE"])?;
-        let what = self.eat_any(&["CATALOG", "TABLE", "VIEW", "MATERIALIZED VIEW", "MATERIALIZED TABLE", "INDEX"]);
-        let what = what.ok_or_else(|| self.expected("CATALOG, TABLE, VIEW, MATERIALIZED VIEW or INDEX"))?;
+        let what = self.eat_any(&[
+            "CATALOG",
+            "TABLE",
+            "VIEW",
+            "MATERIALIZED VIEW",
+            "MATERIALIZED TABLE",
+            "INDEX",
+        ]);
+        let what =
+            what.ok_or_else(|| self.expected("CATALOG, TABLE, VIEW, MATERIALIZED VIEW or INDEX"))?;
         self.eat("IF NOT EXISTS");
         if what == "INDEX" {
             if !self.sees("ON") {
@@ -57,10 +77,14 @@ impl Parser {
         }
         let name = self.name()?;
         if self.sees(".") {
-            return Err(self.unsupported("a name with a catalog or database").with_hint("A job is one namespace; use a plain name."));
+            return Err(self
+                .unsupported("a name with a catalog or database")
+                .with_hint("A job is one namespace; use a plain name."));
         }
         match what {
-            "CATALOG" => self.comment().and_then(|_| Ok(Statement::Catalog { name, options: self.options()? })),
+            "CATALOG" => self
+                .comment()
+                .and_then(|_| Ok(Statement::Catalog { name, options: self.options()? })),
             "TABLE" => self.table(name).map(Statement::Table),
             _ => self.view(name, what != "VIEW").map(Statement::View),
         }
@@ -154,8 +178,13 @@ impl Parser {
                 self.eat_any(&["HASH", "RANGE"]);
                 self.names()?;
             }
-            self.after("INTO", |parser| parser.expression().and_then(|_| parser.expect("BUCKETS")))?;
-            self.warnings.push(format!("{clause} on `{}` has no effect: it only lays out what Flink writes.", name.text));
+            self.after("INTO", |parser| {
+                parser.expression().and_then(|_| parser.expect("BUCKETS"))
+            })?;
+            self.warnings.push(format!(
+                "{clause} on `{}` has no effect: it only lays out what Flink writes.",
+                name.text
+            ));
         }
         Ok(())
     }
@@ -169,13 +198,20 @@ impl Parser {
                 }
                 Ok(())
             })?;
-            self.expect(")").map_err(|error| error.with_hint("A view lists names, comments and its PRIMARY KEY; the query gives the types."))?;
+            self.expect(")").map_err(|error| {
+                error.with_hint(
+                    "A view lists names, comments and its PRIMARY KEY; the query gives the types.",
+                )
+            })?;
         }
         let comment = self.comment()?;
         self.layout(&name)?;
         self.refuse_any(&["WITH"])?;
         if self.after("FRESHNESS =", Self::expression)?.is_some() {
-            self.warnings.push(format!("FRESHNESS on `{}` has no effect: every record is applied as it arrives.", name.text));
+            self.warnings.push(format!(
+                "FRESHNESS on `{}` has no effect: every record is applied as it arrives.",
+                name.text
+            ));
         }
         self.refuse_any(&["REFRESH_MODE = FULL"])?;
         self.eat("REFRESH_MODE = CONTINUOUS");

@@ -9,8 +9,26 @@ use super::Parser;
 use super::lexer::Token;
 
 const NAMES: [&str; 20] = [
-    "BOOLEAN", "TINYINT", "SMALLINT", "INT", "BIGINT", "FLOAT", "DOUBLE", "DECIMAL", "CHAR", "VARCHAR", "STRING", "BINARY",
-    "BYTES", "DATE", "TIME", "TIMESTAMP", "TIMESTAMP_LTZ", "ARRAY", "MAP", "ROW",
+    "BOOLEAN",
+    "TINYINT",
+    "SMALLINT",
+    "INT",
+    "BIGINT",
+    "FLOAT",
+    "DOUBLE",
+    "DECIMAL",
+    "CHAR",
+    "VARCHAR",
+    "STRING",
+    "BINARY",
+    "BYTES",
+    "DATE",
+    "TIME",
+    "TIMESTAMP",
+    "TIMESTAMP_LTZ",
+    "ARRAY",
+    "MAP",
+    "ROW",
 ];
 
 impl Parser {
@@ -79,7 +97,11 @@ impl Parser {
             })?,
             "ROW" if self.sees("(") => self.parenthesized(Self::row_fields)?,
             "ROW" => self.in_angles(Self::row_fields)?,
-            _ => return Err(error!(InvalidSql, "there is no type {word}").at(at).suggest(&word, NAMES)),
+            _ => {
+                return Err(error!(InvalidSql, "there is no type {word}")
+                    .at(at)
+                    .suggest(&word, NAMES));
+            }
         })
     }
 
@@ -88,7 +110,9 @@ impl Parser {
         let fields = self.list(|parser| {
             let name = parser.any_name()?;
             if !names.insert(name.text.clone()) {
-                return Err(error!(InvalidSql, "the field `{}` is declared twice", name.text).at(name.at));
+                return Err(
+                    error!(InvalidSql, "the field `{}` is declared twice", name.text).at(name.at)
+                );
             }
             let ty = parser.data_type()?;
             if parser.eat("COMMENT") || matches!(parser.peek(0), Token::Text(_)) {
@@ -106,14 +130,20 @@ impl Parser {
     }
 
     fn size(&mut self, allowed: RangeInclusive<u32>) -> Result<u32> {
-        let size = if let Token::Number(digits) = self.peek(0) { digits.parse().ok() } else { None };
+        let size =
+            if let Token::Number(digits) = self.peek(0) { digits.parse().ok() } else { None };
         let wanted = || format!("a number from {} to {}", allowed.start(), allowed.end());
-        let size = size.filter(|size| allowed.contains(size)).ok_or_else(|| self.expected(&wanted()))?;
+        let size =
+            size.filter(|size| allowed.contains(size)).ok_or_else(|| self.expected(&wanted()))?;
         self.advance();
         Ok(size)
     }
 
-    pub(super) fn optional_size(&mut self, allowed: RangeInclusive<u32>, default: u32) -> Result<u32> {
+    pub(super) fn optional_size(
+        &mut self,
+        allowed: RangeInclusive<u32>,
+        default: u32,
+    ) -> Result<u32> {
         if self.sees("(") { self.parenthesized(|parser| parser.size(allowed)) } else { Ok(default) }
     }
 }

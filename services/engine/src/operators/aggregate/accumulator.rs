@@ -11,13 +11,28 @@ use crate::operators::replace;
 #[derive(Clone)]
 pub enum Accumulator {
     Count(i64),
-    Sum { count: i64, total: i128 },
-    FloatSum { count: i64, total: Box<ExactSum> },
-    Spread { count: i64, sums: Box<[ExactSum; 2]> },
+    Sum {
+        count: i64,
+        total: i128,
+    },
+    FloatSum {
+        count: i64,
+        total: Box<ExactSum>,
+    },
+    Spread {
+        count: i64,
+        sums: Box<[ExactSum; 2]>,
+    },
     /// The best encoded value; empty when there is none.
-    Extreme { is_max: bool, best: Vec<u8> },
+    Extreme {
+        is_max: bool,
+        best: Vec<u8>,
+    },
     /// The same for integers, without going through bytes.
-    IntExtreme { is_max: bool, best: Option<i64> },
+    IntExtreme {
+        is_max: bool,
+        best: Option<i64>,
+    },
 }
 
 fn overflow(kind: &Kind) -> thawline_core::Error {
@@ -26,7 +41,9 @@ fn overflow(kind: &Kind) -> thawline_core::Error {
 
 #[inline]
 fn add_exact(total: &mut i128, term: Option<i128>) -> Result<()> {
-    *total = term.and_then(|term| total.checked_add(term)).ok_or_else(|| overflow(&Kind::Decimal(38, 0)))?;
+    *total = term
+        .and_then(|term| total.checked_add(term))
+        .ok_or_else(|| overflow(&Kind::Decimal(38, 0)))?;
     Ok(())
 }
 
@@ -48,10 +65,14 @@ impl Accumulator {
         let is_max = call.function == Function::Max;
         match call.function {
             Function::Count | Function::Collect => Self::Count(0),
-            Function::Sum if call.ty.kind.is_approximate() => Self::FloatSum { count: 0, total: Box::default() },
+            Function::Sum if call.ty.kind.is_approximate() => {
+                Self::FloatSum { count: 0, total: Box::default() }
+            }
             Function::Sum => Self::Sum { count: 0, total: 0 },
             Function::Spread => Self::Spread { count: 0, sums: Box::default() },
-            _ if call.ty.kind.arrow() == arrow::datatypes::DataType::Int64 && !is_retractable => Self::IntExtreme { is_max, best: None },
+            _ if call.ty.kind.arrow() == arrow::datatypes::DataType::Int64 && !is_retractable => {
+                Self::IntExtreme { is_max, best: None }
+            }
             Function::Min | Function::Max => Self::Extreme { is_max, best: Vec::new() },
         }
     }
@@ -76,7 +97,13 @@ impl Accumulator {
 
     /// Adds one row of a column; `None` stands for `COUNT(*)`.
     #[inline(always)]
-    pub fn add(&mut self, column: Option<&ColumnEncoder>, row: usize, weight: i64, scratch: &mut Vec<u8>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        column: Option<&ColumnEncoder>,
+        row: usize,
+        weight: i64,
+        scratch: &mut Vec<u8>,
+    ) -> Result<()> {
         match (self, column.map(ColumnEncoder::values)) {
             _ if column.is_some_and(|column| column.is_null(row)) => {}
             (Self::Count(count), _) => *count += weight,
@@ -84,7 +111,9 @@ impl Accumulator {
                 *count += weight;
                 add_exact(total, Some(i128::from(values[row]) * i128::from(weight)))?;
             }
-            (Self::IntExtreme { is_max, best }, Some(Values::Int(values))) => offer_int(best, *is_max, values[row]),
+            (Self::IntExtreme { is_max, best }, Some(Values::Int(values))) => {
+                offer_int(best, *is_max, values[row])
+            }
             (this, _) => {
                 scratch.clear();
                 column.expect("only COUNT has no argument").write(row, scratch);
@@ -101,7 +130,10 @@ impl Accumulator {
             Self::Sum { count, total } => {
                 *count += weight;
                 let term = codec::read_wide(&mut value);
-                add_exact(total, if weight == 1 { Some(term) } else { term.checked_mul(weight.into()) })?;
+                add_exact(
+                    total,
+                    if weight == 1 { Some(term) } else { term.checked_mul(weight.into()) },
+                )?;
             }
             Self::FloatSum { count, total } => {
                 *count += weight;
@@ -114,7 +146,9 @@ impl Accumulator {
                 sums[1].add_square(term, weight);
             }
             Self::Extreme { is_max, best } => offer(best, *is_max, value),
-            Self::IntExtreme { is_max, best } => offer_int(best, *is_max, codec::read_int(&mut value)),
+            Self::IntExtreme { is_max, best } => {
+                offer_int(best, *is_max, codec::read_int(&mut value))
+            }
         }
         Ok(())
     }
@@ -122,7 +156,9 @@ impl Accumulator {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Count(count) | Self::IntExtreme { best: Some(count), .. } => codec::write_int(*count, out),
+            Self::Count(count) | Self::IntExtreme { best: Some(count), .. } => {
+                codec::write_int(*count, out)
+            }
             Self::Sum { count, total } => {
                 codec::write_int(*count, out);
                 codec::write_wide(*total, out);
@@ -168,14 +204,24 @@ impl Accumulator {
     #[inline]
     pub fn finish(&self, kind: &Kind, out: &mut Vec<u8>) -> Result<()> {
         match self {
-            Self::Sum { count: ..=0, .. } | Self::FloatSum { count: ..=0, .. } | Self::Spread { count: ..=0, .. } => out.push(NULL),
+            Self::Sum { count: ..=0, .. }
+            | Self::FloatSum { count: ..=0, .. }
+            | Self::Spread { count: ..=0, .. } => out.push(NULL),
             Self::Sum { total, .. } => {
-                let fits = if let Kind::Decimal(precision, _) = kind { decimal::fits(*total, *precision) } else { i64::try_from(*total).is_ok() };
+                let fits = if let Kind::Decimal(precision, _) = kind {
+                    decimal::fits(*total, *precision)
+                } else {
+                    i64::try_from(*total).is_ok()
+                };
                 codec::write_wide(fits.then_some(*total).ok_or_else(|| overflow(kind))?, out);
             }
-            Self::FloatSum { total, .. } if *kind == Kind::Float => codec::write_float((total.total()? as f32).into(), out),
+            Self::FloatSum { total, .. } if *kind == Kind::Float => {
+                codec::write_float((total.total()? as f32).into(), out)
+            }
             Self::FloatSum { total, .. } => codec::write_float(total.total()?, out),
-            Self::Spread { count, sums } => codec::write_float(ExactSum::spread(*count, &sums[0], &sums[1])?, out),
+            Self::Spread { count, sums } => {
+                codec::write_float(ExactSum::spread(*count, &sums[0], &sums[1])?, out)
+            }
             _ => self.write(out),
         }
         Ok(())

@@ -63,7 +63,9 @@ impl ExactSum {
         }
         let mut scaled = Self::default();
         squares.parts.iter().for_each(|part| scaled.grow_by_product(*part, count as f64));
-        sum.parts.iter().for_each(|a| sum.parts.iter().for_each(|b| scaled.grow_by_product(-a, *b)));
+        sum.parts
+            .iter()
+            .for_each(|a| sum.parts.iter().for_each(|b| scaled.grow_by_product(-a, *b)));
         Ok(scaled.total()?.max(0.0) / count as f64)
     }
 
@@ -84,7 +86,9 @@ impl ExactSum {
             if lost != 0.0 {
                 // What looked like a tie is none if the next part pushes the same way.
                 let rounded_away = total + 2.0 * lost;
-                if parts.next().is_some_and(|next| (next < 0.0) == (lost < 0.0)) && rounded_away - total == 2.0 * lost {
+                if parts.next().is_some_and(|next| (next < 0.0) == (lost < 0.0))
+                    && rounded_away - total == 2.0 * lost
+                {
                     total = rounded_away;
                 }
                 break;
@@ -99,8 +103,13 @@ impl ExactSum {
     pub fn write(&self, out: &mut Vec<u8>) {
         let has_specials = self.specials != [0; 3];
         codec::write_bool(has_specials, out);
-        self.specials.iter().filter(|_| has_specials).for_each(|count| codec::write_int(*count, out));
-        codec::write_nested(out, |out| self.parts.iter().for_each(|part| codec::write_float(*part, out)));
+        self.specials
+            .iter()
+            .filter(|_| has_specials)
+            .for_each(|count| codec::write_int(*count, out));
+        codec::write_nested(out, |out| {
+            self.parts.iter().for_each(|part| codec::write_float(*part, out))
+        });
     }
 
     pub fn merge(&mut self, input: &mut &[u8]) {
@@ -121,7 +130,9 @@ mod tests {
     fn the_total_is_the_exact_sum_rounded_once() {
         let mut random = StdRng::seed_from_u64(3);
         for _ in 0..2_000 {
-            let terms: Vec<i128> = (0..20).map(|_| i128::from(random.random::<i16>()) << random.random_range(0..100)).collect();
+            let terms: Vec<i128> = (0..20)
+                .map(|_| i128::from(random.random::<i16>()) << random.random_range(0..100))
+                .collect();
             let mut sum = ExactSum::default();
             sum.add(f64::NAN, 1);
             terms.iter().for_each(|term| sum.add(*term as f64, 3));

@@ -30,7 +30,9 @@ enum Memory {
     Distinct,
     /// When the best value goes, the next is looked up.
     Extreme,
-    Collect { distinct: bool },
+    Collect {
+        distinct: bool,
+    },
 }
 
 struct Call {
@@ -65,7 +67,12 @@ fn append(bytes: &[u8]) -> impl FnOnce(&mut Vec<u8>) {
 }
 
 impl Aggregate {
-    pub fn new(step: &plan::Aggregate, is_updating: bool, is_lossy: bool, zone: Zone) -> Result<Self> {
+    pub fn new(
+        step: &plan::Aggregate,
+        is_updating: bool,
+        is_lossy: bool,
+        zone: Zone,
+    ) -> Result<Self> {
         let call = |call: &plan::AggregateCall| {
             let memory = match call.function {
                 Function::Collect => Memory::Collect { distinct: call.distinct },
@@ -74,7 +81,12 @@ impl Aggregate {
                 _ => Memory::None,
             };
             let arg = call.arg.as_ref().map(|arg| Compiled::new(arg, zone)).transpose()?;
-            Ok(Call { arg, memory, kind: call.ty.kind.clone(), accumulator: Accumulator::new(call, is_updating) })
+            Ok(Call {
+                arg,
+                memory,
+                kind: call.ty.kind.clone(),
+                accumulator: Accumulator::new(call, is_updating),
+            })
         };
         let calls: Vec<_> = step.calls.iter().map(call).collect::<Result<_>>()?;
         let mut empty_header = Vec::new();
@@ -101,13 +113,21 @@ impl Aggregate {
     fn open_group(&mut self) {
         let first = self.weights.len() * self.plain.len();
         if self.partials.len() == first {
-            self.partials.extend(self.plain.iter().map(|call| self.calls[*call].accumulator.clone()));
+            self.partials
+                .extend(self.plain.iter().map(|call| self.calls[*call].accumulator.clone()));
         }
         self.partials[first..][..self.plain.len()].iter_mut().for_each(Accumulator::clear);
         self.weights.push(0);
     }
 
-    fn shuffle_values(&mut self, call: usize, key: &RowEncoder, column: &ColumnEncoder, changes: &Changes, out: &mut Shuffle) -> Result<()> {
+    fn shuffle_values(
+        &mut self,
+        call: usize,
+        key: &RowEncoder,
+        column: &ColumnEncoder,
+        changes: &Changes,
+        out: &mut Shuffle,
+    ) -> Result<()> {
         let bypasses = self.values.bypasses(changes.rows());
         for row in (0..changes.rows()).filter(|row| !column.is_null(*row)) {
             let sub = |out: &mut Vec<u8>| {
@@ -115,7 +135,11 @@ impl Aggregate {
                 column.write(row, out);
             };
             if bypasses {
-                out.push(|out| key.write(row, out), sub, |out| codec::write_int(changes.weight(row), out))?;
+                out.push(
+                    |out| key.write(row, out),
+                    sub,
+                    |out| codec::write_int(changes.weight(row), out),
+                )?;
             } else {
                 let number = self.values.number(|out| {
                     key.write(row, out);
@@ -131,7 +155,11 @@ impl Aggregate {
     fn flush_groups(&mut self, out: &mut Shuffle) -> Result<()> {
         for (group, weight) in self.weights.iter().enumerate() {
             let partials = &self.partials[group * self.plain.len()..][..self.plain.len()];
-            out.push(append(self.groups.key(group)), |_| {}, |out| write_header(*weight, partials, out))?;
+            out.push(
+                append(self.groups.key(group)),
+                |_| {},
+                |out| write_header(*weight, partials, out),
+            )?;
         }
         self.groups.clear(self.weights.len());
         self.weights.clear();
@@ -141,7 +169,8 @@ impl Aggregate {
     fn flush_values(&mut self, out: &mut Shuffle) -> Result<()> {
         for (number, weight) in self.value_weights.iter().enumerate() {
             let entry = self.values.key(number);
-            let (key, sub) = entry.split_at(codec::values(entry).take(self.keys.len()).map(<[u8]>::len).sum());
+            let (key, sub) =
+                entry.split_at(codec::values(entry).take(self.keys.len()).map(<[u8]>::len).sum());
             out.push(append(key), append(sub), |out| codec::write_int(*weight, out))?;
         }
         self.values.clear(self.value_weights.len());
@@ -154,19 +183,26 @@ impl Aggregate {
         let mut dethroned = Vec::new();
         let changes = group.changes;
         while let Some(weight) = group.next_net(&mut self.sub)? {
-            let (before, after) = add_count(state, &self.sub, weight, self.is_lossy, &mut self.scratch)?;
+            let (before, after) =
+                add_count(state, &self.sub, weight, self.is_lossy, &mut self.scratch)?;
             let mut value = &self.sub[..];
             let number = codec::read_int(&mut value) as usize;
             let Call { memory, accumulator, .. } = &mut self.calls[number];
             match (*memory, i64::from(after > 0) - i64::from(before > 0), &*accumulator) {
-                (Memory::Distinct, change @ (-1 | 1), _) | (Memory::Extreme, change @ 1, _) => accumulator.add_encoded(value, change)?,
-                (Memory::Extreme, -1, Accumulator::Extreme { best, .. }) if best == value => dethroned.push((number, self.sub.clone())),
+                (Memory::Distinct, change @ (-1 | 1), _) | (Memory::Extreme, change @ 1, _) => {
+                    accumulator.add_encoded(value, change)?
+                }
+                (Memory::Extreme, -1, Accumulator::Extreme { best, .. }) if best == value => {
+                    dethroned.push((number, self.sub.clone()))
+                }
                 _ => {}
             }
         }
         group.changes = changes;
         for (number, old_sub) in dethroned {
-            let Accumulator::Extreme { is_max, best } = &mut self.calls[number].accumulator else { unreachable!("it was an extreme") };
+            let Accumulator::Extreme { is_max, best } = &mut self.calls[number].accumulator else {
+                unreachable!("it was an extreme")
+            };
             let prefix = codec::take(&mut &old_sub[..]);
             if *best == old_sub[prefix.len()..] {
                 *best = next_extreme(state, prefix, &old_sub, *is_max)?;
@@ -188,7 +224,11 @@ impl Aggregate {
 }
 
 #[inline]
-fn write_header<'a>(rows: i64, accumulators: impl IntoIterator<Item = &'a Accumulator>, out: &mut Vec<u8>) {
+fn write_header<'a>(
+    rows: i64,
+    accumulators: impl IntoIterator<Item = &'a Accumulator>,
+    out: &mut Vec<u8>,
+) {
     codec::write_int(rows, out);
     accumulators.into_iter().for_each(|accumulator| accumulator.write(out));
 }
@@ -199,7 +239,12 @@ fn next_extreme(state: &KeyState, prefix: &[u8], old_sub: &[u8], is_max: bool) -
     loop {
         page.clear();
         let (after, end) = ([&from[..], &[0]].concat(), [prefix, &[AFTER_ALL]].concat());
-        state.read_range(if is_max { [prefix, &from] } else { [&after, &end] }, is_max, 1, &mut page)?;
+        state.read_range(
+            if is_max { [prefix, &from] } else { [&after, &end] },
+            is_max,
+            1,
+            &mut page,
+        )?;
         let Some((sub, mut count)) = page.iter().next() else { return Ok(Vec::new()) };
         if codec::read_int(&mut count) > 0 {
             return Ok(sub[prefix.len()..].to_vec());
@@ -208,7 +253,12 @@ fn next_extreme(state: &KeyState, prefix: &[u8], old_sub: &[u8], is_max: bool) -
     }
 }
 
-fn write_multiset(number: usize, distinct: bool, state: &KeyState, out: &mut Vec<u8>) -> Result<()> {
+fn write_multiset(
+    number: usize,
+    distinct: bool,
+    state: &KeyState,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     let (mut prefix, mut scan, mut entries) = (Vec::new(), Scan::default(), Vec::new());
     codec::write_int(number as i64, &mut prefix);
     scan.under(&prefix);
@@ -223,7 +273,11 @@ fn write_multiset(number: usize, distinct: bool, state: &KeyState, out: &mut Vec
             }
         }
         if entries.len() > MAX_COLLECTED_BYTES {
-            bail!(LimitExceeded, "one group collects more than {} MiB of values", MAX_COLLECTED_BYTES >> 20);
+            bail!(
+                LimitExceeded,
+                "one group collects more than {} MiB of values",
+                MAX_COLLECTED_BYTES >> 20
+            );
         }
     }
     codec::write_nested(out, append(&entries));
@@ -233,35 +287,48 @@ fn write_multiset(number: usize, distinct: bool, state: &KeyState, out: &mut Vec
 impl Operator for Aggregate {
     fn shuffle(&mut self, _: usize, changes: &Changes, out: &mut Shuffle) -> Result<()> {
         let keys = changes.evaluate(&self.keys)?;
-        let args = self.calls.iter().map(|call| call.arg.as_ref().map(|arg| arg.evaluate(&changes.batch)).transpose());
+        let args = self
+            .calls
+            .iter()
+            .map(|call| call.arg.as_ref().map(|arg| arg.evaluate(&changes.batch)).transpose());
         let args = args.collect::<Result<Vec<_>>>()?;
         let key = RowEncoder::new(&keys);
-        let columns: Vec<_> = args.iter().map(|arg| arg.as_deref().map(ColumnEncoder::new)).collect();
+        let columns: Vec<_> =
+            args.iter().map(|arg| arg.as_deref().map(ColumnEncoder::new)).collect();
         let plain: Vec<_> = self.plain.iter().map(|call| columns[*call].as_ref()).collect();
         if self.groups.bypasses(changes.rows()) {
-            let mut partials: Vec<_> = self.plain.iter().map(|call| self.calls[*call].accumulator.clone()).collect();
+            let mut partials: Vec<_> =
+                self.plain.iter().map(|call| self.calls[*call].accumulator.clone()).collect();
             for row in 0..changes.rows() {
                 let weight = changes.weight(row);
                 for (partial, column) in partials.iter_mut().zip(&plain) {
                     partial.clear();
                     partial.add(*column, row, weight, &mut self.scratch)?;
                 }
-                out.push(|out| key.write(row, out), |_| {}, |out| write_header(weight, &partials, out))?;
+                out.push(
+                    |out| key.write(row, out),
+                    |_| {},
+                    |out| write_header(weight, &partials, out),
+                )?;
             }
         } else {
             for row in 0..changes.rows() {
-                let (group, weight) = (self.groups.number(|out| key.write(row, out)), changes.weight(row));
+                let (group, weight) =
+                    (self.groups.number(|out| key.write(row, out)), changes.weight(row));
                 if group == self.weights.len() {
                     self.open_group();
                 }
                 self.weights[group] += weight;
-                for (partial, column) in self.partials[group * plain.len()..].iter_mut().zip(&plain) {
+                for (partial, column) in self.partials[group * plain.len()..].iter_mut().zip(&plain)
+                {
                     partial.add(*column, row, weight, &mut self.scratch)?;
                 }
             }
         }
         for (call, column) in columns.iter().enumerate() {
-            if let Some(column) = column.as_ref().filter(|_| self.calls[call].memory != Memory::None) {
+            if let Some(column) =
+                column.as_ref().filter(|_| self.calls[call].memory != Memory::None)
+            {
                 self.shuffle_values(call, &key, column, changes, out)?;
             }
         }
@@ -284,9 +351,13 @@ impl Operator for Aggregate {
         if existed {
             self.write_result(0, state)?;
         }
-        while let Some(mut partial) = group.peek().filter(|record| record.order.is_empty()).map(|record| record.value) {
+        while let Some(mut partial) =
+            group.peek().filter(|record| record.order.is_empty()).map(|record| record.value)
+        {
             let weight = codec::read_int(&mut partial);
-            self.plain.iter().try_for_each(|call| self.calls[*call].accumulator.merge(&mut partial))?;
+            self.plain
+                .iter()
+                .try_for_each(|call| self.calls[*call].accumulator.merge(&mut partial))?;
             rows += weight;
             group.changes += weight.unsigned_abs().saturating_sub(1);
             group.advance()?;
@@ -299,7 +370,10 @@ impl Operator for Aggregate {
         } else {
             self.scratch.clear();
             write_header(rows, self.calls.iter().map(|call| &call.accumulator), &mut self.scratch);
-            state.set(&[], (rows != 0 || self.scratch != self.empty_header).then_some(&self.scratch))?;
+            state.set(
+                &[],
+                (rows != 0 || self.scratch != self.empty_header).then_some(&self.scratch),
+            )?;
         }
         if rows > 0 {
             self.write_result(1, state)?;

@@ -32,7 +32,9 @@ impl Path {
     /// The one node that a definite path names, or an array of all that any other path finds.
     pub fn find(&self, root: &Node) -> Option<Node> {
         let found = follow(&self.steps, root);
-        let is_definite = |step: &Step| matches!(step, Step::Member(_)) || matches!(step, Step::Positions(at) if at.len() == 1);
+        let is_definite = |step: &Step| {
+            matches!(step, Step::Member(_)) || matches!(step, Step::Positions(at) if at.len() == 1)
+        };
         let definite = self.steps.iter().take_while(|step| is_definite(step)).count();
         if definite == self.steps.len() {
             return found.first().copied().cloned();
@@ -57,15 +59,21 @@ fn parse_steps(mut text: &str) -> Option<Vec<Step>> {
             continue;
         }
         let rest = text.trim_start_matches('.').strip_prefix('[')?;
-        let closing = [("?(", ")]"), ("'", "']"), ("\"", "\"]")].into_iter().find(|(open, _)| rest.starts_with(open));
+        let closing = [("?(", ")]"), ("'", "']"), ("\"", "\"]")]
+            .into_iter()
+            .find(|(open, _)| rest.starts_with(open));
         let (open, close) = closing.unwrap_or(("", "]"));
         let (inside, rest) = rest[open.len()..].split_once(close)?;
-        let bound = |text: &str| if text.trim().is_empty() { Some(None) } else { text.trim().parse().ok().map(Some) };
+        let bound = |text: &str| {
+            if text.trim().is_empty() { Some(None) } else { text.trim().parse().ok().map(Some) }
+        };
         steps.push(match (open, inside.split_once(':')) {
             ("?(", _) => parse_filter(inside)?,
             ("", _) if inside.trim() == "*" => Step::Children,
             ("", Some((from, to))) => Step::Slice(bound(from)?, bound(to)?),
-            ("", None) => Step::Positions(inside.split(',').map(|at| at.trim().parse().ok()).collect::<Option<_>>()?),
+            ("", None) => Step::Positions(
+                inside.split(',').map(|at| at.trim().parse().ok()).collect::<Option<_>>()?,
+            ),
             _ => Step::Member(inside.to_owned()),
         });
         text = rest;
@@ -75,12 +83,25 @@ fn parse_steps(mut text: &str) -> Option<Vec<Step>> {
 
 fn parse_filter(text: &str) -> Option<Step> {
     use Ordering::{Equal, Greater, Less};
-    const OPERATORS: [(&str, &[Ordering]); 6] =
-        [("==", &[Equal]), ("!=", &[Less, Greater]), ("<=", &[Less, Equal]), (">=", &[Greater, Equal]), ("<", &[Less]), (">", &[Greater])];
+    const OPERATORS: [(&str, &[Ordering]); 6] = [
+        ("==", &[Equal]),
+        ("!=", &[Less, Greater]),
+        ("<=", &[Less, Equal]),
+        (">=", &[Greater, Equal]),
+        ("<", &[Less]),
+        (">", &[Greater]),
+    ];
     let text = text.trim().strip_prefix('@').filter(|text| !text.contains("?("))?;
-    let compared = OPERATORS.into_iter().find_map(|(operator, passing)| Some((text.split_once(operator)?, passing)));
-    let Some(((steps, literal), passing)) = compared else { return Some(Step::Filter(parse_steps(text)?, None)) };
-    Some(Step::Filter(parse_steps(steps.trim())?, Some((passing, Node::parse(&literal.replace('\'', "\""))?))))
+    let compared = OPERATORS
+        .into_iter()
+        .find_map(|(operator, passing)| Some((text.split_once(operator)?, passing)));
+    let Some(((steps, literal), passing)) = compared else {
+        return Some(Step::Filter(parse_steps(text)?, None));
+    };
+    Some(Step::Filter(
+        parse_steps(steps.trim())?,
+        Some((passing, Node::parse(&literal.replace('\'', "\""))?)),
+    ))
 }
 
 fn compare(a: &Node, b: &Node) -> Option<Ordering> {
@@ -92,7 +113,9 @@ fn compare(a: &Node, b: &Node) -> Option<Ordering> {
 }
 
 fn follow<'a>(steps: &[Step], root: &'a Node) -> Vec<&'a Node> {
-    steps.iter().fold(vec![root], |nodes, step| nodes.into_iter().flat_map(|node| apply(step, node)).collect())
+    steps.iter().fold(vec![root], |nodes, step| {
+        nodes.into_iter().flat_map(|node| apply(step, node)).collect()
+    })
 }
 
 fn apply<'a>(step: &Step, node: &'a Node) -> Vec<&'a Node> {
@@ -100,12 +123,18 @@ fn apply<'a>(step: &Step, node: &'a Node) -> Vec<&'a Node> {
     let index = |position: i64| if position < 0 { position + items.len() as i64 } else { position };
     match step {
         Step::Member(name) => node.member(name).into_iter().collect(),
-        Step::Positions(positions) => positions.iter().filter_map(|at| items.get(usize::try_from(index(*at)).ok()?)).collect(),
-        Step::Slice(from, to) => {
-            items.iter().take(to.map_or(i64::MAX, index).max(0) as usize).skip(from.map_or(0, index).max(0) as usize).collect()
+        Step::Positions(positions) => {
+            positions.iter().filter_map(|at| items.get(usize::try_from(index(*at)).ok()?)).collect()
         }
+        Step::Slice(from, to) => items
+            .iter()
+            .take(to.map_or(i64::MAX, index).max(0) as usize)
+            .skip(from.map_or(0, index).max(0) as usize)
+            .collect(),
         Step::Children => node.children(),
-        Step::Descendants => std::iter::once(node).chain(node.children().into_iter().flat_map(|child| apply(step, child))).collect(),
+        Step::Descendants => std::iter::once(node)
+            .chain(node.children().into_iter().flat_map(|child| apply(step, child)))
+            .collect(),
         Step::Filter(steps, test) => {
             let passes = |candidate: &&Node| match (follow(steps, candidate).first(), test) {
                 (Some(value), Some((passing, literal))) => match compare(value, literal) {
@@ -114,7 +143,10 @@ fn apply<'a>(step: &Step, node: &'a Node) -> Vec<&'a Node> {
                 },
                 (found, _) => found.is_some(),
             };
-            if matches!(node, Node::Array(_)) { node.children() } else { vec![node] }.into_iter().filter(passes).collect()
+            if matches!(node, Node::Array(_)) { node.children() } else { vec![node] }
+                .into_iter()
+                .filter(passes)
+                .collect()
         }
     }
 }

@@ -39,7 +39,8 @@ impl Node {
                 Self::Array(items)
             }
             Peek::Object => {
-                let (mut members, mut next) = (Vec::new(), parser.known_object()?.map(str::to_owned));
+                let (mut members, mut next) =
+                    (Vec::new(), parser.known_object()?.map(str::to_owned));
                 while let Some(name) = next {
                     let peek = parser.peek()?;
                     let Some(value) = Self::read(parser, peek, depth + 1)? else { return Ok(None) };
@@ -48,7 +49,9 @@ impl Node {
                 }
                 Self::Object(members)
             }
-            _ => Self::Number(String::from_utf8_lossy(parser.known_number_bytes(next)?).into_owned()),
+            _ => {
+                Self::Number(String::from_utf8_lossy(parser.known_number_bytes(next)?).into_owned())
+            }
         }))
     }
 
@@ -79,7 +82,8 @@ impl Node {
         match self {
             Self::Array(items) => Self::Array(items.into_iter().map(Self::sorted).collect()),
             Self::Object(members) => {
-                let by_name: std::collections::BTreeMap<_, _> = members.into_iter().map(|(name, value)| (name, value.sorted())).collect();
+                let by_name: std::collections::BTreeMap<_, _> =
+                    members.into_iter().map(|(name, value)| (name, value.sorted())).collect();
                 Self::Object(by_name.into_iter().collect())
             }
             scalar => scalar,
@@ -95,9 +99,14 @@ impl std::fmt::Display for Node {
             Self::Bool(value) => write!(f, "{value}"),
             Self::Number(digits) => f.write_str(digits),
             Self::Text(text) => write!(f, "{}", quoted(text)),
-            Self::Array(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(",")),
+            Self::Array(items) => {
+                write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(","))
+            }
             Self::Object(members) => {
-                let members: Vec<_> = members.iter().map(|(name, value)| format!("{}:{value}", quoted(name))).collect();
+                let members: Vec<_> = members
+                    .iter()
+                    .map(|(name, value)| format!("{}:{value}", quoted(name)))
+                    .collect();
                 write!(f, "{{{}}}", members.join(","))
             }
         }

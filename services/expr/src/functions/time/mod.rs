@@ -16,41 +16,88 @@ pub fn register(registry: &mut Registry) {
     units::register(registry);
     registry.rows("DATE_FORMAT", &[Any, Text], By(date_format_type), |site, args| {
         let (local, dialect) = match &args[0] {
-            Value::Text(text) => (pattern::parse(text, DEFAULT_PATTERN, Dialect::Simple)?.map(|parsed| parsed.0), Dialect::Simple),
+            Value::Text(text) => (
+                pattern::parse(text, DEFAULT_PATTERN, Dialect::Simple)?.map(|parsed| parsed.0),
+                Dialect::Simple,
+            ),
             _ => (Some(site.moment(args, 0)), Dialect::Formatter),
         };
-        local.map_or(Ok(Value::Null), |local| pattern::format(local, site.zone, args[1].text(), dialect).map(Value::from))
+        local.map_or(Ok(Value::Null), |local| {
+            pattern::format(local, site.zone, args[1].text(), dialect).map(Value::from)
+        })
     });
     registry
-        .rows("FROM_UNIXTIME", &[Double, Text], By(|args| checked_pattern(args, Dialect::Simple, STRING)), |site, args| {
-            let kind = Kind::TimestampLtz(3);
-            let local = cast::local_moment(time::convert(args[0].float() as i64, 1_000_000_000, &kind)?, &kind, &site.zone);
-            pattern::format(local, site.zone, text_or(args, 1, DEFAULT_PATTERN), Dialect::Simple).map(Value::from)
-        })
+        .rows(
+            "FROM_UNIXTIME",
+            &[Double, Text],
+            By(|args| checked_pattern(args, Dialect::Simple, STRING)),
+            |site, args| {
+                let kind = Kind::TimestampLtz(3);
+                let local = cast::local_moment(
+                    time::convert(args[0].float() as i64, 1_000_000_000, &kind)?,
+                    &kind,
+                    &site.zone,
+                );
+                pattern::format(
+                    local,
+                    site.zone,
+                    text_or(args, 1, DEFAULT_PATTERN),
+                    Dialect::Simple,
+                )
+                .map(Value::from)
+            },
+        )
         .optional(1);
     registry
-        .rows("UNIX_TIMESTAMP", &[Text, Text], By(|args| checked_pattern(args, Dialect::Simple, Kind::BigInt)), |site, args| {
-            let utc = parse_utc(args[0].text(), text_or(args, 1, DEFAULT_PATTERN), Dialect::Simple, site.zone)?;
-            Ok(utc.map_or(i64::MIN, |utc| utc.and_utc().timestamp_millis() / 1000).into())
-        })
+        .rows(
+            "UNIX_TIMESTAMP",
+            &[Text, Text],
+            By(|args| checked_pattern(args, Dialect::Simple, Kind::BigInt)),
+            |site, args| {
+                let utc = parse_utc(
+                    args[0].text(),
+                    text_or(args, 1, DEFAULT_PATTERN),
+                    Dialect::Simple,
+                    site.zone,
+                )?;
+                Ok(utc.map_or(i64::MIN, |utc| utc.and_utc().timestamp_millis() / 1000).into())
+            },
+        )
         .optional(1);
     registry
-        .rows("TO_TIMESTAMP", &[Text, Text], By(|args| checked_pattern(args, Dialect::Formatter, Kind::Timestamp(3))), |site, args| {
-            let text = args[0].text();
-            let by_pattern = args.get(1).map(|given| pattern::parse(text, given.text(), Dialect::Formatter)).transpose()?;
-            // Flink tries the SQL form when the pattern does not fit.
-            let local = by_pattern.flatten().map(|parsed| parsed.0).or_else(|| cast::parse_timestamp(text));
-            Ok(local.and_then(|local| site.result_at(local).ok()).into())
-        })
+        .rows(
+            "TO_TIMESTAMP",
+            &[Text, Text],
+            By(|args| checked_pattern(args, Dialect::Formatter, Kind::Timestamp(3))),
+            |site, args| {
+                let text = args[0].text();
+                let by_pattern = args
+                    .get(1)
+                    .map(|given| pattern::parse(text, given.text(), Dialect::Formatter))
+                    .transpose()?;
+                // Flink tries the SQL form when the pattern does not fit.
+                let local = by_pattern
+                    .flatten()
+                    .map(|parsed| parsed.0)
+                    .or_else(|| cast::parse_timestamp(text));
+                Ok(local.and_then(|local| site.result_at(local).ok()).into())
+            },
+        )
         .optional(1);
     registry
-        .rows("TO_DATE", &[Text, Text], By(|args| checked_pattern(args, Dialect::Formatter, Kind::Date)), |site, args| {
-            let local = match args.get(1) {
-                Some(given) => pattern::parse(args[0].text(), given.text(), Dialect::Simple)?.map(|parsed| parsed.0),
-                None => cast::parse_date(args[0].text()).map(NaiveDateTime::from),
-            };
-            Ok(local.and_then(|local| site.result_at(local).ok()).into())
-        })
+        .rows(
+            "TO_DATE",
+            &[Text, Text],
+            By(|args| checked_pattern(args, Dialect::Formatter, Kind::Date)),
+            |site, args| {
+                let local = match args.get(1) {
+                    Some(given) => pattern::parse(args[0].text(), given.text(), Dialect::Simple)?
+                        .map(|parsed| parsed.0),
+                    None => cast::parse_date(args[0].text()).map(NaiveDateTime::from),
+                };
+                Ok(local.and_then(|local| site.result_at(local).ok()).into())
+            },
+        )
         .optional(1);
     registry
         .rewrite("TO_TIMESTAMP_LTZ", &[Any, Any, Any], |args| {
@@ -59,17 +106,34 @@ pub fn register(registry: &mut Registry) {
         .optional(2);
     registry.rows("$EPOCH_INSTANT", &[Number, Integer], By(epoch_type), from_epoch).optional(1);
     registry
-        .rows("$PARSE_INSTANT", &[Text, Text, Text], By(|args| checked_pattern(args, Dialect::Formatter, Kind::TimestampLtz(3))), |site, args| {
-            let zone = args.get(2).map_or(Some(site.zone), |name| Zone::parse(name.text()));
-            let zone = zone.ok_or_else(|| error!(BadRecord, "{:?} is not a time zone", args[2].text()))?;
-            let by_pattern = parse_utc(args[0].text(), text_or(args, 1, DEFAULT_PATTERN), Dialect::Formatter, zone)?;
-            let utc = by_pattern.or_else(|| cast::parse_timestamp(args[0].text()).map(|local| zone.to_utc(local)));
-            Ok(utc.and_then(|utc| time::from_datetime(utc, &site.result).ok()).into())
-        })
+        .rows(
+            "$PARSE_INSTANT",
+            &[Text, Text, Text],
+            By(|args| checked_pattern(args, Dialect::Formatter, Kind::TimestampLtz(3))),
+            |site, args| {
+                let zone = args.get(2).map_or(Some(site.zone), |name| Zone::parse(name.text()));
+                let zone = zone
+                    .ok_or_else(|| error!(BadRecord, "{:?} is not a time zone", args[2].text()))?;
+                let by_pattern = parse_utc(
+                    args[0].text(),
+                    text_or(args, 1, DEFAULT_PATTERN),
+                    Dialect::Formatter,
+                    zone,
+                )?;
+                let utc = by_pattern.or_else(|| {
+                    cast::parse_timestamp(args[0].text()).map(|local| zone.to_utc(local))
+                });
+                Ok(utc.and_then(|utc| time::from_datetime(utc, &site.result).ok()).into())
+            },
+        )
         .optional(2);
     registry.rows("CONVERT_TZ", &[Text, Text, Text], Nullable(STRING), |_, args| {
         // Java takes a zone that it does not know for GMT.
-        let [from, to] = [1, 2].map(|arg| Zone::parse(args[arg].text()).filter(|_| !args[arg].text().starts_with(['+', '-'])).unwrap_or_default());
+        let [from, to] = [1, 2].map(|arg| {
+            Zone::parse(args[arg].text())
+                .filter(|_| !args[arg].text().starts_with(['+', '-']))
+                .unwrap_or_default()
+        });
         let utc = parse_utc(args[0].text(), DEFAULT_PATTERN, Dialect::Simple, from)?;
         Ok(utc.map(|utc| time::format(to.to_local(utc), &Kind::Timestamp(0), ' ')).into())
     });
@@ -86,12 +150,19 @@ fn checked_pattern(args: &[Expr], dialect: Dialect, result: Kind) -> Result<Type
 
 fn date_format_type(args: &mut [Expr]) -> Result<Type> {
     match &args[0].ty.kind {
-        kind if kind.is_text() || kind.is_temporal() => checked_pattern(args, Dialect::Formatter, STRING),
+        kind if kind.is_text() || kind.is_temporal() => {
+            checked_pattern(args, Dialect::Formatter, STRING)
+        }
         other => bail!(InvalidSql, "{other} is not a timestamp"),
     }
 }
 
-fn parse_utc(text: &str, pattern: &str, dialect: Dialect, zone: Zone) -> Result<Option<NaiveDateTime>> {
+fn parse_utc(
+    text: &str,
+    pattern: &str,
+    dialect: Dialect,
+    zone: Zone,
+) -> Result<Option<NaiveDateTime>> {
     let parsed = pattern::parse(text, pattern, dialect)?;
     Ok(parsed.map(|(local, given)| given.unwrap_or(zone).to_utc(local)))
 }

@@ -20,9 +20,22 @@ pub enum Dialect {
     Simple,
 }
 
-const MONTHS: [&str; 12] =
-    ["January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November", "December"];
-const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
+const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+const WEEKDAYS: [&str; 7] =
+    ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
 enum Token {
     Literal(char),
@@ -38,7 +51,10 @@ fn tokens(pattern: &str) -> Rc<Vec<Token>> {
             match c {
                 '\'' if chars.next_if_eq(&'\'').is_none() => quoted = !quoted,
                 _ if !quoted && (c.is_ascii_alphabetic() || matches!(c, '[' | ']')) => {
-                    let repeats = std::iter::from_fn(|| chars.next_if(|next| *next == c && c.is_alphabetic())).count();
+                    let repeats = std::iter::from_fn(|| {
+                        chars.next_if(|next| *next == c && c.is_alphabetic())
+                    })
+                    .count();
                     tokens.push(Token::Field(c, repeats + 1));
                 }
                 _ => tokens.push(Token::Literal(c)),
@@ -68,13 +84,19 @@ pub fn format(at: NaiveDateTime, zone: Zone, pattern: &str, dialect: Dialect) ->
             }
             Token::Field(letter, width) => (letter, width),
         };
-        let name = |name: &str| name[..[3, name.len(), 1][width.clamp(3, if dialect == Dialect::Simple { 4 } else { 5 }) - 3]].to_owned();
+        let name = |name: &str| {
+            name[..[3, name.len(), 1]
+                [width.clamp(3, if dialect == Dialect::Simple { 4 } else { 5 }) - 3]]
+                .to_owned()
+        };
         let number = |value: u32| format!("{value:0width$}");
-        let year = |year: i32| number(year.unsigned_abs() % if width == 2 { 100 } else { u32::MAX });
+        let year =
+            |year: i32| number(year.unsigned_abs() % if width == 2 { 100 } else { u32::MAX });
         let weekday = at.weekday().num_days_from_sunday();
         let text = match letter {
             '[' | ']' => continue,
-            'G' => if width == 4 && dialect == Dialect::Formatter { "Anno Domini" } else { "AD" }.to_owned(),
+            'G' => if width == 4 && dialect == Dialect::Formatter { "Anno Domini" } else { "AD" }
+                .to_owned(),
             'u' if dialect == Dialect::Simple => number(at.weekday().number_from_monday()),
             'y' | 'u' => year(at.year()),
             'Y' => year(week_end(at.date()).year()),
@@ -101,7 +123,9 @@ pub fn format(at: NaiveDateTime, zone: Zone, pattern: &str, dialect: Dialect) ->
             'n' => number(at.nanosecond()),
             'z' => zone.abbreviation(zone.to_utc(at)),
             'X' if offset().is_zero() => "Z".to_owned(),
-            'X' | 'x' if width == 1 => format_offset(offset(), "").trim_end_matches("00").to_owned(),
+            'X' | 'x' if width == 1 => {
+                format_offset(offset(), "").trim_end_matches("00").to_owned()
+            }
             'X' | 'x' => format_offset(offset(), if width % 2 == 1 { ":" } else { "" }),
             'Z' => format_offset(offset(), if width == 5 { ":" } else { "" }),
             _ => return Err(unknown(letter)),
@@ -126,9 +150,14 @@ struct Fields {
 }
 
 /// The local time that `text` gives, and its zone if it names one; `None` if it does not fit.
-pub fn parse(text: &str, pattern: &str, dialect: Dialect) -> Result<Option<(NaiveDateTime, Option<Zone>)>> {
+pub fn parse(
+    text: &str,
+    pattern: &str,
+    dialect: Dialect,
+) -> Result<Option<(NaiveDateTime, Option<Zone>)>> {
     let tokens = tokens(pattern);
-    let mut parser = Parser { scanner: Scanner(text.as_bytes()), fields: Fields::default(), dialect };
+    let mut parser =
+        Parser { scanner: Scanner(text.as_bytes()), fields: Fields::default(), dialect };
     // Where each open optional section began.
     let mut sections = Vec::new();
     let mut next = 0;
@@ -142,7 +171,9 @@ pub fn parse(text: &str, pattern: &str, dialect: Dialect) -> Result<Option<(Naiv
                 true
             }
             Token::Field(']', _) => sections.pop().is_some(),
-            Token::Field(letter, _) if !"yYuMLdDEaHhKkmsSXxZzV".contains(letter) => return Err(unknown(letter)),
+            Token::Field(letter, _) if !"yYuMLdDEaHhKkmsSXxZzV".contains(letter) => {
+                return Err(unknown(letter));
+            }
             Token::Field(letter, width) => parser.field(letter, width, abuts).is_some(),
         };
         if !fits {
@@ -150,7 +181,8 @@ pub fn parse(text: &str, pattern: &str, dialect: Dialect) -> Result<Option<(Naiv
             (parser.scanner.0, parser.fields) = before;
             let mut depth = 1;
             while depth > 0 && next < tokens.len() {
-                depth += i32::from(matches!(tokens[next], Token::Field('[', _))) - i32::from(matches!(tokens[next], Token::Field(']', _)));
+                depth += i32::from(matches!(tokens[next], Token::Field('[', _)))
+                    - i32::from(matches!(tokens[next], Token::Field(']', _)));
                 next += 1;
             }
         }
@@ -168,7 +200,9 @@ impl Parser<'_> {
     /// Consumes the first of `words` that comes next, and gives its index.
     fn word(&mut self, words: &[&str]) -> Option<usize> {
         let rest = self.scanner.0;
-        let index = words.iter().position(|word| rest.get(..word.len()).is_some_and(|next| next.eq_ignore_ascii_case(word.as_bytes())))?;
+        let index = words.iter().position(|word| {
+            rest.get(..word.len()).is_some_and(|next| next.eq_ignore_ascii_case(word.as_bytes()))
+        })?;
         self.scanner.0 = &rest[words[index].len()..];
         Some(index)
     }
@@ -192,7 +226,12 @@ impl Parser<'_> {
             'M' | 'L' if width >= 3 => self.fields.month = Some(self.name(&MONTHS)? + 1),
             'S' if !is_simple => self.fields.nanos = self.scanner.nanos(width, width)?,
             'X' | 'x' | 'Z' | 'z' | 'V' => {
-                let length = self.scanner.0.iter().take_while(|b| b.is_ascii_alphanumeric() || b"+-:/_".contains(b)).count();
+                let length = self
+                    .scanner
+                    .0
+                    .iter()
+                    .take_while(|b| b.is_ascii_alphanumeric() || b"+-:/_".contains(b))
+                    .count();
                 let (name, rest) = self.scanner.0.split_at(length);
                 self.fields.zone = Some(Zone::parse(str::from_utf8(name).ok()?)?);
                 self.scanner.0 = rest;
@@ -203,7 +242,10 @@ impl Parser<'_> {
                 let is_short_year = width <= 2 && before - self.scanner.0.len() == 2;
                 let fields = &mut self.fields;
                 match letter {
-                    'y' | 'Y' | 'u' if is_short_year => fields.year = Some(value + if is_simple && value >= 70 { 1900 } else { 2000 }),
+                    'y' | 'Y' | 'u' if is_short_year => {
+                        fields.year =
+                            Some(value + if is_simple && value >= 70 { 1900 } else { 2000 })
+                    }
                     'y' | 'Y' | 'u' => fields.year = Some(value),
                     'M' | 'L' => fields.month = Some(value),
                     'd' => fields.day = Some(value),
@@ -214,7 +256,10 @@ impl Parser<'_> {
                     'H' | 'h' | 'K' | 'k' => fields.hour = value,
                     'm' => fields.minute = value,
                     's' => fields.second = value,
-                    _ => (fields.second, fields.nanos) = (fields.second + value / 1000, value % 1000 * 1_000_000),
+                    _ => {
+                        (fields.second, fields.nanos) =
+                            (fields.second + value / 1000, value % 1000 * 1_000_000)
+                    }
                 }
             }
         }
@@ -222,17 +267,32 @@ impl Parser<'_> {
     }
 
     fn resolve(&self) -> Option<NaiveDateTime> {
-        let Fields { year, month, day, day_of_year, hour, is_afternoon, minute, second, nanos, .. } = self.fields;
-        let (year, month, day) = (year.unwrap_or(1970) as i32, month.unwrap_or(1), day.unwrap_or(1));
+        let Fields {
+            year, month, day, day_of_year, hour, is_afternoon, minute, second, nanos, ..
+        } = self.fields;
+        let (year, month, day) =
+            (year.unwrap_or(1970) as i32, month.unwrap_or(1), day.unwrap_or(1));
         let hour = hour + if is_afternoon && hour < 12 { 12 } else { 0 };
         if self.dialect == Dialect::Formatter {
-            let date = day_of_year.map_or_else(|| cast::clamped_date(year, month, day), |day| NaiveDate::from_yo_opt(year, day))?;
-            return Some(date.and_time(NaiveTime::from_hms_nano_opt(hour, minute, second, nanos)?)).filter(|_| self.scanner.0.is_empty());
+            let date = day_of_year.map_or_else(
+                || cast::clamped_date(year, month, day),
+                |day| NaiveDate::from_yo_opt(year, day),
+            )?;
+            return Some(date.and_time(NaiveTime::from_hms_nano_opt(hour, minute, second, nanos)?))
+                .filter(|_| self.scanner.0.is_empty());
         }
         let months = i64::from(year) * 12 + i64::from(month) - 1;
-        let first = NaiveDate::from_ymd_opt(months.div_euclid(12).try_into().ok()?, months.rem_euclid(12) as u32 + 1, 1)?;
-        let [days, hours, minutes, seconds] = [day_of_year.unwrap_or(day), hour, minute, second].map(i64::from);
-        let elapsed = TimeDelta::new((((days - 1) * 24 + hours) * 60 + minutes) * 60 + seconds, nanos)?;
-        NaiveDateTime::from(first).checked_add_signed(elapsed).filter(|moment| moment.year() < 100_000)
+        let first = NaiveDate::from_ymd_opt(
+            months.div_euclid(12).try_into().ok()?,
+            months.rem_euclid(12) as u32 + 1,
+            1,
+        )?;
+        let [days, hours, minutes, seconds] =
+            [day_of_year.unwrap_or(day), hour, minute, second].map(i64::from);
+        let elapsed =
+            TimeDelta::new((((days - 1) * 24 + hours) * 60 + minutes) * 60 + seconds, nanos)?;
+        NaiveDateTime::from(first)
+            .checked_add_signed(elapsed)
+            .filter(|moment| moment.year() < 100_000)
     }
 }

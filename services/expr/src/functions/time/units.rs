@@ -55,15 +55,24 @@ pub fn interval(text: &str, first: &str, last: Option<&str>) -> Result<Expr> {
     let units = match (last, CLOCK.iter().position(|unit| *unit == first)) {
         (None, _) => &[first][..],
         (Some("MONTH"), _) if first == "YEAR" => &["YEAR", "MONTH"],
-        (Some(last), Some(from)) if let Some(to) = CLOCK.iter().position(|unit| *unit == last) && to > from => &CLOCK[from..=to],
+        (Some(last), Some(from))
+            if let Some(to) = CLOCK.iter().position(|unit| *unit == last)
+                && to > from =>
+        {
+            &CLOCK[from..=to]
+        }
         (Some(last), _) => bail!(InvalidSql, "{first} TO {last} is not a kind of interval"),
     };
-    let malformed = || thawline_core::error!(InvalidSql, "'{text}' is not an interval of {}", units.join(", "));
+    let malformed =
+        || thawline_core::error!(InvalidSql, "'{text}' is not an interval of {}", units.join(", "));
     let mut scanner = Scanner(text.trim().as_bytes());
     let is_negative = !scanner.eat(b"+") && scanner.eat(b"-");
     let mut total = 0_i128;
     for (index, unit) in units.iter().enumerate() {
-        let count = (index == 0 || scanner.eat(b" :-")).then(|| scanner.number(1, 9)).flatten().ok_or_else(malformed)?;
+        let count = (index == 0 || scanner.eat(b" :-"))
+            .then(|| scanner.number(1, 9))
+            .flatten()
+            .ok_or_else(malformed)?;
         let (Span::Months(size) | Span::Nanos(size)) = span(unit)?;
         total += i128::from(count) * i128::from(size);
         if *unit == "SECOND" && scanner.eat(b".") {
@@ -94,10 +103,14 @@ pub fn register(registry: &mut Registry) {
     });
     registry.rows("TIMESTAMPDIFF", &[Text, Moment, Moment], difference_type, difference);
     let rounded_type = || By(|args| span(&unit_of(args)).map(|_| args[1].ty.clone()));
-    registry.rows("$FLOOR_TIME", &[Text, Moment], rounded_type(), |site, args| round(site, args, false));
-    registry.rows("$CEIL_TIME", &[Text, Moment], rounded_type(), |site, args| round(site, args, true));
+    registry.rows("$FLOOR_TIME", &[Text, Moment], rounded_type(), |site, args| {
+        round(site, args, false)
+    });
+    registry
+        .rows("$CEIL_TIME", &[Text, Moment], rounded_type(), |site, args| round(site, args, true));
 
-    let field_type = By(|args| field(&unit_of(args)).map(|_| Kind::BigInt.nullable_if(args[1].ty.nullable)));
+    let field_type =
+        By(|args| field(&unit_of(args)).map(|_| Kind::BigInt.nullable_if(args[1].ty.nullable)));
     registry.add("EXTRACT", &[Text, Moment], field_type, Body::Columns(extract)).total();
     macro_rules! shorthands {
         ($($name:literal => $field:literal),*) => {$(
@@ -110,11 +123,21 @@ pub fn register(registry: &mut Registry) {
     );
     registry.rewrite("$OVERLAPS", &[Moment, Any, Moment, Any], |args| {
         let bounds = |start: &Expr, end: &Expr| -> Result<_> {
-            let end = if end.ty.kind.is_interval() { call("$SHIFT", vec![start.clone(), end.clone()])? } else { end.clone() };
-            Ok((call("LEAST", vec![start.clone(), end.clone()])?, call("GREATEST", vec![start.clone(), end])?))
+            let end = if end.ty.kind.is_interval() {
+                call("$SHIFT", vec![start.clone(), end.clone()])?
+            } else {
+                end.clone()
+            };
+            Ok((
+                call("LEAST", vec![start.clone(), end.clone()])?,
+                call("GREATEST", vec![start.clone(), end])?,
+            ))
         };
         let (first, second) = (bounds(&args[0], &args[1])?, bounds(&args[2], &args[3])?);
-        call("AND", vec![call(">=", vec![first.1, second.0])?, call(">=", vec![second.1, first.0])?])
+        call(
+            "AND",
+            vec![call(">=", vec![first.1, second.0])?, call(">=", vec![second.1, first.0])?],
+        )
     });
 }
 
@@ -124,8 +147,11 @@ fn unit_of(args: &[Expr]) -> String {
 
 fn shifted_type(args: &mut [Expr]) -> Result<Type> {
     if !args[1].ty.kind.is_interval() {
-        return Err(error!(InvalidSql, "{} cannot be added to {}", args[1].ty.kind, args[0].ty.kind)
-            .with_hint("Add an interval, such as INTERVAL '1' DAY."));
+        return Err(error!(
+            InvalidSql,
+            "{} cannot be added to {}", args[1].ty.kind, args[0].ty.kind
+        )
+        .with_hint("Add an interval, such as INTERVAL '1' DAY."));
     }
     Ok(args[0].ty.kind.clone().nullable_if(any_nullable(args)))
 }
@@ -140,7 +166,8 @@ fn shift<'a>(site: &Site, args: &'a [Value<'a>]) -> Result<Value<'a>> {
     let moment = time::to_datetime(args[0].int(), kind);
     let shifted = match (site.kind(1), kind) {
         (Kind::IntervalMonths, _) => add_months(moment, amount),
-        (_, Kind::Date) => TimeDelta::try_days(amount / MILLIS_PER_DAY).and_then(|days| moment.checked_add_signed(days)),
+        (_, Kind::Date) => TimeDelta::try_days(amount / MILLIS_PER_DAY)
+            .and_then(|days| moment.checked_add_signed(days)),
         _ => TimeDelta::try_milliseconds(amount).and_then(|delta| moment.checked_add_signed(delta)),
     };
     time::from_datetime(shifted.ok_or_else(|| time::out_of_range(kind))?, kind).map(Value::Int)
@@ -179,13 +206,28 @@ fn round<'a>(site: &Site, args: &'a [Value<'a>], up: bool) -> Result<Value<'a>> 
             // Centuries and millennia begin with their year 1.
             let origin = if size >= 1_200 { 12 } else { 0 };
             let month = month_number(moment) - (month_number(moment) - origin).rem_euclid(size);
-            let floor = NaiveDate::from_ymd_opt(month.div_euclid(12) as i32, month.rem_euclid(12) as u32 + 1, 1).map(NaiveDateTime::from);
-            floor.and_then(|floor| if up && floor.date() < moment.date() { add_months(floor, size) } else { Some(floor) })
+            let floor = NaiveDate::from_ymd_opt(
+                month.div_euclid(12) as i32,
+                month.rem_euclid(12) as u32 + 1,
+                1,
+            )
+            .map(NaiveDateTime::from);
+            floor.and_then(|floor| {
+                if up && floor.date() < moment.date() {
+                    add_months(floor, size)
+                } else {
+                    Some(floor)
+                }
+            })
         }
         Span::Nanos(size) => {
             let a_sunday = NaiveDateTime::default() + TimeDelta::days(3);
             let past = nanos_between(a_sunday, moment).rem_euclid(size.into()) as i64;
-            moment.checked_add_signed(TimeDelta::nanoseconds(if up && past > 0 { size - past } else { -past }))
+            moment.checked_add_signed(TimeDelta::nanoseconds(if up && past > 0 {
+                size - past
+            } else {
+                -past
+            }))
         }
     };
     site.result_at(rounded.ok_or_else(|| time::out_of_range(&site.result))?)
