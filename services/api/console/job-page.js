@@ -8,7 +8,7 @@ import { html, patch } from "./dom.js";
 import { bytes, duration, exact } from "./format.js";
 import { PlanGraph } from "./plan.js";
 import { JOBS } from "./routes.js";
-import { samplesOf } from "./samples.js";
+import { hasPositions, samplesOf } from "./samples.js";
 import { seamPictures } from "./seam.js";
 import { viewDescriptions } from "./views.js";
 import { card, facts, problemNotice, progressBar, stateBadge, warningNotices } from "./widgets.js";
@@ -148,6 +148,7 @@ export class JobPage {
 function activity(job) {
   const samples = samplesOf(job);
   const { tables = [] } = job;
+  const pending = html("p", { class: "muted" }, "Seams and positions appear once history is read.");
   return [
     html(
       "div",
@@ -155,6 +156,6 @@ function activity(job) {
       card("Throughput", chart(samples, "throughput", "records a second")),
       tables.length > 0 && card("Lag", chart(samples, "lag", "records behind")),
     ),
-    tables.length > 0 && card("Sources", seamPictures(tables)),
+    tables.length > 0 && card("Sources", hasPositions(job) ? seamPictures(tables) : pending),
   ];
 }

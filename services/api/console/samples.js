@@ -31,9 +31,18 @@ export function samplesOf(job) {
   return samplesByJob.get(job.name) ?? [];
 }
 
+/**
+ * Until history has been applied, a status has every seam at 0 and the whole topic as lag.
+ * @param {Job} job
+ */
+export function hasPositions({ progress, records }) {
+  return progress === null || records > 0;
+}
+
 /** @param {Job} job */
-export function totalLag({ tables }) {
-  return tables?.length ? tables.reduce((sum, table) => sum + table.lag, 0) : null;
+export function totalLag(job) {
+  if (!job.tables?.length || !hasPositions(job)) return null;
+  return job.tables.reduce((sum, table) => sum + table.lag, 0);
 }
 
 /**

@@ -42,6 +42,7 @@ function tablePicture(table) {
         "History rows": exact(table.history_rows),
         "Duplicates skipped": table.duplicate_rows > 0 && exact(table.duplicate_rows),
         "Offsets not in the lake": table.missing_offsets > 0 && exact(table.missing_offsets),
+        "Bad records skipped": table.skipped_records > 0 && exact(table.skipped_records),
       }),
     ),
     rows.length > 0 && dataTable(`Partitions of ${table.name}`, COLUMNS, rows),

@@ -42,6 +42,7 @@
  * @property {number} history_rows
  * @property {number} duplicate_rows
  * @property {number} missing_offsets
+ * @property {number} skipped_records
  * @property {number} lag
  * @property {Partition[]} partitions
  */
