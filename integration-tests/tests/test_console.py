@@ -154,6 +154,15 @@ def test_throughput_is_sampled(page: Page, scenario: Scenario, orders: Source) -
     expect(throughput.get_by_role("img")).to_have_accessible_name(re.compile("at most [1-9]"))
 
 
+def test_a_paused_job_falls_behind(page: Page, scenario: Scenario, orders: Source) -> None:
+    job = scenario.live(SPEND, orders)
+    job.pause()
+    open_job(page, job)
+    place(orders, 7)
+    expect(page.get_by_text("7 records behind", exact=True)).to_be_visible()
+    expect(page.get_by_role("img", name="7 behind").locator(".behind")).to_be_visible()
+
+
 def test_the_plan_shows_state_and_hot_keys_by_keyboard(
     page: Page, scenario: Scenario, orders: Source
 ) -> None:
