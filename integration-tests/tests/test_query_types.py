@@ -122,6 +122,8 @@ def test_an_answered_value_finds_its_row_again(job: Job, client: Client, name: s
         ("price < $1", "17.504", True),
         ("big = $1", str(2**63 - 1), True),
         ("big = $1", 2**63 - 2, False),
+        ("regular IN ($1, 2.5)", 10**12, False),
+        ("regular < $1", 2.5, True),
         ("wall = $1", "2025-03-01 10:00:00.123", True),
         ("wall < $1", "2025-03-01T10:00:00.1234", True),
         ("instant = $1", "2025-03-01T12:00:00.123+02:00", True),
@@ -133,10 +135,6 @@ def test_other_spellings_of_a_parameter_are_compared_exactly(
 ) -> None:
     for view in ("samples", f"by_{condition.split()[0]}"):
         assert client.select(f"SELECT id FROM {view} WHERE {condition}", value) == [(1,)] * matches
-
-
-def test_a_parameter_beside_a_literal_has_the_column_s_range(client: Client) -> None:
-    assert client.select("SELECT id FROM samples WHERE big IN (2.5, $1, 1)", 2**63 - 1) == [(1,)]
 
 
 def test_a_parameter_too_large_for_its_type_equals_nothing_and_is_never_answered(
