@@ -65,7 +65,7 @@ class ChangeStream:
             self.rows += multiset(event["rows"])
         elif name == "changes":
             for change in event["changes"]:
-                assert change["weight"] in (-1, 1), change
+                assert change["weight"] != 0, change
                 (row,) = multiset([change["row"]])
                 self.rows[row] += change["weight"]
             assert not -self.rows, f"retracted rows that were never sent: {-self.rows}"

@@ -98,9 +98,9 @@ impl Connection {
         let name = match topic.list()[..] {
             [name] if is_legal(name) => name.to_owned(),
             [_, _, ..] => {
-                return Err(topic
-                    .unsupported()
-                    .with_hint("Declare a table for each topic, and combine them with UNION ALL."));
+                return Err(topic.unsupported().with_hint(
+                    "Declare a table for each topic, and combine them with UNION ALL.",
+                ));
             }
             _ => return Err(topic.invalid("is not a topic's name")),
         };

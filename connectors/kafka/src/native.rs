@@ -32,6 +32,7 @@ impl<T> Drop for Owned<T> {
 /// A topic's id, which is zero on brokers that have none, and its number of partitions.
 pub fn describe_topic(
     client: &Client<impl ClientContext>,
+    broker: i32,
     topic: &str,
     timeout: Duration,
 ) -> Result<(u128, usize), RDKafkaErrorCode> {
@@ -51,6 +52,7 @@ pub fn describe_topic(
         );
         let options = Owned::new(options, rd::rd_kafka_AdminOptions_destroy).ok_or(FAILED)?;
         rd::rd_kafka_AdminOptions_set_request_timeout(options.get(), timeout_ms, null_mut(), 0);
+        rd::rd_kafka_AdminOptions_set_broker(options.get(), broker, null_mut(), 0);
         rd::rd_kafka_DescribeTopics(kafka, topics.get(), options.get(), queue.get());
         let event = Owned::new(
             rd::rd_kafka_queue_poll(queue.get(), 2 * timeout_ms),

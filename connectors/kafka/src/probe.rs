@@ -46,6 +46,8 @@ impl ConsumerContext for LastError {}
 pub struct Probe {
     consumer: BaseConsumer<LastError>,
     connection: Connection,
+    /// The broker that is asked about the topic, until it fails to answer.
+    broker: Mutex<Option<i32>>,
 }
 
 pub(crate) fn cannot_start(cause: KafkaError) -> Error {
@@ -67,6 +69,7 @@ impl Probe {
         Ok(Self {
             consumer: config.create_with_context(LastError::default()).map_err(cannot_start)?,
             connection: connection.clone(),
+            broker: Mutex::default(),
         })
     }
 
@@ -85,9 +88,30 @@ impl Probe {
         self.consumer.context().0.lock().take()
     }
 
+    /// A live broker. Left to itself the client would wait for a controller, which not every cluster names.
+    fn broker(&self) -> Result<i32> {
+        if let Some(broker) = *self.broker.lock() {
+            return Ok(broker);
+        }
+        let metadata = self
+            .consumer
+            .fetch_metadata(Some(&self.connection.topic), TIMEOUT)
+            .map_err(|cause| self.unavailable(cause))?;
+        let answering = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
+        let broker = answering
+            .or(metadata.brokers().first().map(|broker| broker.id()))
+            .ok_or_else(|| self.unavailable("it lists no broker"))?;
+        Ok(*self.broker.lock().insert(broker))
+    }
+
     /// `None` if there is no such topic.
     pub fn describe(&self) -> Result<Option<Topic>> {
-        match native::describe_topic(self.consumer.client(), &self.connection.topic, TIMEOUT) {
+        match native::describe_topic(
+            self.consumer.client(),
+            self.broker()?,
+            &self.connection.topic,
+            TIMEOUT,
+        ) {
             Ok((id, partitions)) => {
                 self.take_last_error();
                 Ok(Some(Topic { id, partitions }))
@@ -95,7 +119,10 @@ impl Probe {
             Err(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {
                 Ok(None)
             }
-            Err(code) => Err(self.unavailable(code)),
+            Err(code) => {
+                *self.broker.lock() = None;
+                Err(self.unavailable(code))
+            }
         }
     }
 

@@ -119,10 +119,24 @@ impl Tools {
     async fn call(
         &self,
         caller: &Caller,
-        name: &str,
+        tool: &Tool,
         mut arguments: JsonObject,
     ) -> Outcome<String> {
-        match name {
+        let known = || {
+            tool.input_schema["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(JsonObject::keys)
+                .map(String::as_str)
+        };
+        if let Some(unknown) = arguments.keys().find(|given| !known().any(|known| known == *given))
+        {
+            let hint = format!("It takes: {}.", known().collect::<Vec<_>>().join(", "));
+            return Err(error!(BadRequest, "{} has no argument `{unknown}`", tool.name)
+                .with_hint(hint)
+                .into());
+        }
+        match &*tool.name {
             "list_views" => Ok(json!(self.0.list_views(caller)).to_string()),
             "describe_view" => {
                 Ok(json!(self.0.describe(&self.view(caller, &mut arguments)?)?).to_string())
@@ -173,17 +187,14 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        if TOOLS.iter().all(|tool| tool.name != request.name) {
-            return Err(ErrorData::invalid_params(
-                format!("there is no tool `{}`", request.name),
-                None,
-            ));
-        }
+        let unknown =
+            || ErrorData::invalid_params(format!("there is no tool `{}`", request.name), None);
+        let tool = TOOLS.iter().find(|tool| tool.name == request.name).ok_or_else(unknown)?;
         let caller =
             context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<Caller>());
         let caller =
             caller.ok_or_else(|| ErrorData::internal_error("the request has no caller", None))?;
-        Ok(match self.call(caller, &request.name, request.arguments.unwrap_or_default()).await {
+        Ok(match self.call(caller, tool, request.arguments.unwrap_or_default()).await {
             Ok(json) => CallToolResult::success(vec![ContentBlock::text(json)]),
             Err(failure) => CallToolResult::error(vec![ContentBlock::text(failure.json())]),
         }

@@ -66,6 +66,7 @@ pub struct Page {
 impl Page {
     pub fn new(
         rows: &Rows,
+        subject: Subject,
         fields: &[Field],
         format: Format,
         (epoch, staleness_ms): (Arc<Published>, u64),
@@ -73,7 +74,7 @@ impl Page {
         let mut page = Self {
             format,
             body: Vec::new(),
-            next_cursor: rows.next.as_ref().map(write_cursor),
+            next_cursor: rows.next.as_ref().map(|next| write_cursor(next, subject)),
             epoch,
             staleness_ms,
         };
@@ -127,22 +128,28 @@ pub fn write_row(row: &[u8], fields: &[Field], out: &mut Vec<u8>) {
     out.push(b'}');
 }
 
-/// The hash tells a cursor from any other text; it is no secret, and grants nothing.
-fn checksum(body: &[u8]) -> [u8; 4] {
-    *<sha2::Sha256 as sha2::Digest>::digest(body).first_chunk().expect("a hash is longer")
+/// Says what is being read, so that a cursor serves only the read that it came from.
+pub type Subject<'a> = &'a dyn Fn() -> String;
+
+/// It is no secret, and grants nothing.
+fn checksum(body: &[u8], subject: Subject) -> [u8; 4] {
+    *<sha2::Sha256 as sha2::Digest>::digest([body, subject().as_bytes()].concat())
+        .first_chunk()
+        .expect("a hash is longer")
 }
 
-fn write_cursor(bookmark: &Bookmark) -> String {
+fn write_cursor(bookmark: &Bookmark, subject: Subject) -> String {
     let body =
         [&bookmark.store.to_be_bytes()[..], &bookmark.copies_done.to_be_bytes(), &bookmark.key]
             .concat();
-    BASE64_URL_SAFE_NO_PAD.encode([&checksum(&body)[..], &body].concat())
+    BASE64_URL_SAFE_NO_PAD.encode([&checksum(&body, subject)[..], &body].concat())
 }
 
-pub fn read_cursor(cursor: &str) -> Result<Bookmark> {
+pub fn read_cursor(cursor: &str, subject: Subject) -> Result<Bookmark> {
     let read = || {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?;
-        let (_, body) = bytes.split_first_chunk().filter(|(sum, body)| **sum == checksum(body))?;
+        let (_, body) =
+            bytes.split_first_chunk().filter(|(sum, body)| **sum == checksum(body, subject))?;
         let (store, rest) = body.split_first_chunk()?;
         let (copies_done, key) = rest.split_first_chunk()?;
         Some(Bookmark {
@@ -152,7 +159,7 @@ pub fn read_cursor(cursor: &str) -> Result<Bookmark> {
         })
     };
     read().ok_or_else(|| {
-        error!(BadRequest, "the cursor is not one that this server gave")
+        error!(BadRequest, "the cursor is not one that this read gave")
             .with_hint("Send `next_cursor` unchanged, with the same read.")
     })
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use thawline_core::{Code, Result, Value, error};
-use thawline_engine::read::{self, Access, Arguments, Bookmark, Constraints};
+use thawline_engine::read::{self, Access, Arguments, Constraints};
 use thawline_jobs::{Job, Jobs, Published, now_ms};
 use thawline_sql::plan::View;
 use utoipa::ToSchema;
@@ -72,8 +72,10 @@ pub struct QueryRequest {
     #[schema(inline)]
     wait_for: Option<Positions>,
     /// Answer only from an epoch that was complete at most this long ago.
+    #[schema(format = "")]
     max_staleness_ms: Option<u64>,
-    /// How long to wait for either.
+    /// How long to wait for either; at most five minutes are waited.
+    #[schema(format = "")]
     timeout_ms: Option<u64>,
 }
 
@@ -138,7 +140,7 @@ impl Service {
         )
     }
 
-    fn paging(&self, options: &ReadOptions) -> Outcome<(u64, Option<Bookmark>)> {
+    fn page_rows(options: &ReadOptions) -> Outcome<u64> {
         let rows = options.limit.unwrap_or(DEFAULT_ROWS);
         if !(1..=MAX_ROWS).contains(&rows) {
             let error = error!(BadRequest, "the limit must be from 1 to {MAX_ROWS}");
@@ -146,7 +148,7 @@ impl Service {
                 .with_hint("Read page by page, with the cursor.");
             return Err(Failure::from(error).with_status(axum::http::StatusCode::BAD_REQUEST));
         }
-        Ok((rows, options.cursor.as_deref().map(page::read_cursor).transpose()?))
+        Ok(rows)
     }
 
     pub async fn lookup(
@@ -156,11 +158,14 @@ impl Service {
         options: &ReadOptions,
         format: Format,
     ) -> Outcome<Page> {
-        let (rows, from) = self.paging(options)?;
+        let (rows, cursor) = (Self::page_rows(options)?, options.cursor.clone());
         let epoch = self.epoch(&job, options).await?;
         let started = Instant::now();
         let attempt = move |limits: read::Limits| {
             let view = &job.plan.views[view];
+            let subject = || format!("{}.{} {constraints:?}", job.name, view.name);
+            let from =
+                cursor.as_deref().map(|cursor| page::read_cursor(cursor, &subject)).transpose()?;
             let (access, columns) = (
                 Access::choose(view, &constraints, &[]),
                 (0..view.fields.len()).collect::<Vec<_>>(),
@@ -173,7 +178,8 @@ impl Service {
                 from.as_ref(),
                 &limits,
             )?;
-            rows.map(|rows| Page::new(&rows, &view.fields, format, epoch.clone())).transpose()
+            rows.map(|rows| Page::new(&rows, &subject, &view.fields, format, epoch.clone()))
+                .transpose()
         };
         let page = self.quick_or_pooled(rows, attempt).await?;
         self.metrics.lookups.observe(started.elapsed().as_secs_f64());
@@ -189,15 +195,18 @@ impl Service {
         let QueryRequest { sql, params, limit, cursor, wait_for, max_staleness_ms, timeout_ms } =
             request;
         let options = ReadOptions { limit, cursor, wait_for, max_staleness_ms, timeout_ms };
-        let (rows, from) = self.paging(&options)?;
-        let (job, statement) = self.prepare(caller, sql).await?;
+        let (rows, params) = (Self::page_rows(&options)?, params.unwrap_or_default());
+        let (job, statement) = self.prepare(caller, sql, &params).await?;
         let epoch = self.epoch(&job, &options).await?;
         let (started, service) = (Instant::now(), self.clone());
         let attempt = move |limits: read::Limits| {
-            let arguments = Arguments {
-                parameters: params.as_deref().unwrap_or_default(),
-                now_ms: now_ms() as i64,
-            };
+            let subject = || format!("{} {params:?}", statement.sql);
+            let from = options
+                .cursor
+                .as_deref()
+                .map(|cursor| page::read_cursor(cursor, &subject))
+                .transpose()?;
+            let arguments = Arguments { parameters: &params, now_ms: now_ms() as i64 };
             let (prepared, snapshot) = (&statement.prepared, &epoch.0.snapshot);
             let rows = match limits.is_quick {
                 true => prepared.select(snapshot, &arguments, from.as_ref(), &limits)?,
@@ -209,7 +218,8 @@ impl Service {
                     service.jobs.spill(),
                 )?),
             };
-            rows.map(|rows| Page::new(&rows, prepared.fields(), format, epoch.clone())).transpose()
+            rows.map(|rows| Page::new(&rows, &subject, prepared.fields(), format, epoch.clone()))
+                .transpose()
         };
         let page = self.quick_or_pooled(rows, attempt).await?;
         self.metrics.queries.observe(started.elapsed().as_secs_f64());

@@ -17,6 +17,7 @@ const MAX_STATEMENTS: usize = 1024;
 const MAX_CACHED_BYTES: usize = 8 << 10;
 
 pub struct Statement {
+    pub sql: String,
     pub prepared: Prepared,
     plan: Arc<Plan>,
     /// Each view as the statement names it.
@@ -28,6 +29,21 @@ pub struct Statements(RwLock<HashMap<String, Arc<Statement>>>);
 
 impl Service {
     pub async fn prepare(
+        self: &Arc<Self>,
+        caller: &Caller,
+        sql: String,
+        parameters: &[serde_json::Value],
+    ) -> Result<(Arc<Job>, Arc<Statement>)> {
+        let (job, statement) = self.cached_or_planned(caller, sql).await?;
+        let misfits = statement.prepared.misfits(parameters);
+        if misfits.is_empty() {
+            return Ok((job, statement));
+        }
+        let (service, caller) = (self.clone(), caller.clone());
+        self.planning.run(move || service.plan(&caller, statement.sql.clone(), &misfits)).await
+    }
+
+    async fn cached_or_planned(
         self: &Arc<Self>,
         caller: &Caller,
         sql: String,
@@ -46,12 +62,17 @@ impl Service {
             }
         }
         let (service, caller) = (self.clone(), caller.clone());
-        self.planning.run(move || service.plan(&caller, sql)).await
+        self.planning.run(move || service.plan(&caller, sql, &[])).await
     }
 
-    fn plan(&self, caller: &Caller, sql: String) -> Result<(Arc<Job>, Arc<Statement>)> {
+    fn plan(
+        &self,
+        caller: &Caller,
+        sql: String,
+        typed: &[(usize, thawline_core::Kind)],
+    ) -> Result<(Arc<Job>, Arc<Statement>)> {
         let (mut read, mut mentions) = (None::<Arc<Job>>, Vec::new());
-        let query = plan_query(&Select::parse(&sql)?, |job_name, view_name| {
+        let query = plan_query(&Select::parse(&sql)?, typed, |job_name, view_name| {
             let (job, view) = self.view(caller, job_name, view_name)?;
             if !Arc::ptr_eq(read.get_or_insert(job.clone()), &job) {
                 return Err(error!(
@@ -67,11 +88,12 @@ impl Service {
             error!(Unsupported, "the query reads no view").with_hint("Add FROM job.view.")
         })?;
         let statement = Arc::new(Statement {
+            sql: sql.clone(),
             prepared: Prepared::new(query, job.plan.clone()),
             plan: job.plan.clone(),
             mentions,
         });
-        if sql.len() <= MAX_CACHED_BYTES {
+        if typed.is_empty() && sql.len() <= MAX_CACHED_BYTES {
             let mut statements = self.statements.0.write();
             if statements.len() == MAX_STATEMENTS {
                 statements.clear();

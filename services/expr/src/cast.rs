@@ -69,6 +69,10 @@ pub fn value<'a>(value: &'a Value, from: &Kind, to: &Kind, zone: &Zone) -> Resul
             (Kind::TimestampLtz(_), Kind::TimestampLtz(_)) => {
                 time::convert(*value, time::unit_nanos(from), to)?.into()
             }
+            (_, Kind::Time(digits @ ..3)) => {
+                let millis = from_local(local_moment(*value, from, zone), to, zone)?.int();
+                (millis - millis % 10_i64.pow(3 - u32::from(*digits))).into()
+            }
             _ => from_local(local_moment(*value, from, zone), to, zone)?,
         },
         (Value::Bool(value), _) => from_exact((*value).into(), 0, to)?,
@@ -207,6 +211,10 @@ pub fn to_text(value: &Value, kind: &Kind, zone: &Zone) -> String {
     match (value, kind) {
         (Value::Null, _) => "NULL".to_owned(),
         (Value::Bool(value), _) => if *value { "TRUE" } else { "FALSE" }.to_owned(),
+        (Value::Int(value), Kind::Time(1..)) => {
+            let text = time::format(time::to_datetime(*value, kind), kind, ' ');
+            text[..text.trim_end_matches('0').len().max("00:00:00.0".len())].to_owned()
+        }
         (Value::Int(value), _) if kind.is_temporal() => {
             time::format(local_moment(*value, kind, zone), kind, ' ')
         }
@@ -220,7 +228,8 @@ pub fn to_text(value: &Value, kind: &Kind, zone: &Zone) -> String {
         }
         (Value::Int(millis), Kind::IntervalMillis) => {
             let (days, rest) = (millis / time::MILLIS_PER_DAY, millis % time::MILLIS_PER_DAY);
-            let clock = to_text(&rest.abs().into(), &Kind::Time(3), zone);
+            let clock =
+                time::format(time::to_datetime(rest.abs(), &Kind::Time(3)), &Kind::Time(3), ' ');
             format!("{}{} {clock}", if *millis < 0 { '-' } else { '+' }, days.abs())
         }
         (Value::Int(value), _) => value.to_string(),

@@ -67,7 +67,8 @@ pub fn is_relabelling(from: &Kind, to: &Kind) -> bool {
     match (from, to) {
         _ if from == to => true,
         _ if from.is_integer() && to.is_integer() => from.as_decimal() <= to.as_decimal(),
-        (Kind::Float, Kind::Double) | (Kind::Time(_), Kind::Time(_)) => true,
+        (Kind::Float, Kind::Double) => true,
+        (Kind::Time(a), Kind::Time(b)) => a <= b,
         (Kind::Decimal(p1, s1), Kind::Decimal(p2, s2)) => s1 == s2 && p1 <= p2,
         (Kind::Char(a) | Kind::Varchar(a), Kind::Varchar(b)) => a <= b,
         (Kind::Binary(a) | Kind::Varbinary(a), Kind::Varbinary(b)) => a <= b,
@@ -194,8 +195,19 @@ pub fn unify<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>) -> Result<Type> 
     Ok(common)
 }
 
+/// Flink takes FLOAT and DOUBLE for equally precise, so an operator works in its left operand's type.
+pub fn follow_left_float(operands: &mut [Expr]) {
+    if let [left, right] = operands
+        && left.ty.kind == Kind::Float
+        && right.ty.kind == Kind::Double
+    {
+        *right = convert(right.clone(), &Kind::Float);
+    }
+}
+
 /// Like [`unify`], for comparing: text is read as the other side's type, and no digit is rounded.
 pub fn comparable(exprs: &mut [Expr]) -> Result<Type> {
+    follow_left_float(exprs);
     let is_typed = |kind: &&Kind| !kind.is_text() && **kind != Kind::Null;
     if let Some(other) = exprs.iter().map(|expr| &expr.ty.kind).find(is_typed).cloned() {
         let as_text = match other {

@@ -203,8 +203,16 @@ pub fn function_names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn find(name: &str) -> Result<&'static Function> {
+    /// How the names of Flink's functions for types that we lack begin.
+    const FLINK_ONLY: [&str; 5] =
+        ["BITMAP_", "OBJECT_", "PARSE_JSON", "TRY_PARSE_JSON", "CURRENT_"];
     REGISTRY.0.get(name).ok_or_else(|| {
-        error!(Unsupported, "there is no function {name}").suggest(name, function_names())
+        match FLINK_ONLY.iter().any(|start| name.starts_with(start)) {
+            true => error!(Unsupported, "the function {name} is not supported"),
+            false => {
+                error!(InvalidSql, "there is no function {name}").suggest(name, function_names())
+            }
+        }
     })
 }
 

@@ -57,6 +57,12 @@ impl Zone {
             .map_or_else(|| local - self.offset_at(local - TimeDelta::days(1)), |at| at.naive_utc())
     }
 
+    /// Java's older calendar takes the later of two moments that a clock change repeats.
+    pub fn to_later_utc(self, local: NaiveDateTime) -> NaiveDateTime {
+        let later = local - self.offset_at(local + TimeDelta::days(1));
+        if self.to_local(later) == local { later } else { self.to_utc(local) }
+    }
+
     pub fn abbreviation(&self, utc: NaiveDateTime) -> String {
         match self {
             Self::Fixed(offset) if offset.is_zero() => "UTC".to_owned(),

@@ -45,7 +45,10 @@ impl Job {
     }
 
     pub(crate) fn settle_freshness(&self) {
-        if let Some(published) = &*self.published.load() {
+        // A job that is not following its topics vouches for nothing.
+        if let Some(published) =
+            self.published.load().as_ref().filter(|_| self.control.check().is_ok())
+        {
             self.freshness.settle(&published.progress.tables);
         }
         self.changed.notify_waiters();

@@ -33,14 +33,15 @@ pub struct Query {
     pub order: Vec<SortKey>,
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,
-    /// The number of parameters that it takes.
-    pub parameters: usize,
+    /// Each use of a parameter, with the type that it has there.
+    pub parameters: Vec<(usize, Type)>,
 }
 
 /// `find` gives the plan of a job (named or not) and the index of a view in it, or the reason why
-/// the caller may not read it.
+/// the caller may not read it. A parameter with no entry in `typed` takes its type from its context.
 pub fn plan_query(
     select: &Select,
+    typed: &[(usize, Kind)],
     mut find: impl FnMut(Option<&str>, &str) -> Result<(Arc<Plan>, usize)>,
 ) -> Result<Query> {
     let mut resolve = |graph: &mut Graph, parts: &[Name]| {
@@ -51,17 +52,21 @@ pub fn plan_query(
         };
         let view = &plan.views[view];
         let columns = (0..view.fields.len()).map(SourceColumn::Declared).collect();
-        // Each mention gets a source of its own, so that each can be read by its own key.
-        let wanted = vec![Vec::new(); graph.nodes.len() + 1];
-        let scan = Scan { table: view.name.clone(), columns, wanted };
+        let scan = Scan { table: view.name.clone(), columns, wanted: Vec::new() };
         let node = graph.add(
-            Step::Source { scan, fields: view.fields.clone(), unique_key: view.key.clone() },
+            Step::Source {
+                scan,
+                fields: view.fields.clone(),
+                unique_key: view.key.clone(),
+                mention: graph.nodes.len(),
+            },
             &[],
         )?;
         Ok(Relation::of(graph, node))
     };
     let mut binder = Binder::default();
     binder.resolver = Some(&mut resolve);
+    binder.typed_parameters = typed;
     let selected = binder.unlimited(&select.0, None)?;
     let mut selected = binder.settle(selected)?;
     let fields: Vec<_> = selected
@@ -87,10 +92,10 @@ pub fn plan_query(
         order: selected.order_by,
         limit,
         offset,
-        parameters: 0,
+        parameters: Vec::new(),
     };
-    query.parameters = query.parameter_uses().iter().map(|(index, _)| index + 1).max().unwrap_or(0);
-    match query.parameter_uses().iter().find(|(_, ty)| ty.kind == Kind::Null) {
+    query.parameters = query.parameter_uses();
+    match query.parameters.iter().find(|(_, ty)| ty.kind == Kind::Null) {
         Some((index, _)) => Err(error!(InvalidSql, "nothing gives ${} a type", index + 1)
             .with_hint("Write CAST($1 AS type).")),
         None => Ok(query),

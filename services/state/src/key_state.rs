@@ -255,7 +255,11 @@ impl<'a> KeyState<'a> {
         match self.destination {
             Destination::Epoch(epoch) => epoch.check_room(bytes)?,
             Destination::Nowhere(limit) if bytes > limit => {
-                bail!(LimitExceeded, "the query needs more than {limit} bytes for one key")
+                bail!(
+                    LimitExceeded,
+                    "one key needs more memory than query_memory, which is {} MiB",
+                    limit >> 20
+                )
             }
             Destination::Bulk(load) if bytes > self.share.bytes() => self.spill_key(load)?,
             _ => {}

@@ -84,7 +84,7 @@ impl Collector {
         if self.bytes > self.memory_bytes {
             bail!(
                 LimitExceeded,
-                "ordering the result needs more than {} MiB",
+                "ordering the result needs more memory than query_memory, which is {} MiB",
                 self.memory_bytes >> 20
             );
         }

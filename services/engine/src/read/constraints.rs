@@ -8,7 +8,7 @@ use thawline_core::{Kind, Result, Value};
 use thawline_expr::Expr;
 use thawline_sql::comparison;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Constraints {
     /// By column: its encoded value is one of these.
     pub listed: BTreeMap<usize, BTreeSet<Vec<u8>>>,
@@ -18,7 +18,7 @@ pub struct Constraints {
 
 /// A condition that compares a column with constants.
 pub struct Restriction<'a> {
-    pub column: usize,
+    column: usize,
     operator: &'static str,
     constants: Vec<&'a Expr>,
 }
@@ -38,6 +38,11 @@ impl<'a> Restriction<'a> {
                 let operator = if operator == "IS NULL" { "IS NULL" } else { "IS NOT NULL" };
                 Self { column: conjunct.args[0].as_column()?, operator, constants: Vec::new() }
             }
+            ("$LIKE", _) => Self {
+                column: conjunct.args[0].as_column()?,
+                operator: "LIKE",
+                constants: vec![&conjunct.args[1]],
+            },
             ("OR", _) => {
                 let choices: Vec<_> = conjunct.args.iter().map(Self::of).collect::<Option<_>>()?;
                 let column = choices[0].column;
@@ -79,13 +84,13 @@ impl Constraints {
         *known = known.start.clone().max(range.start)..known.end.clone().min(range.end);
     }
 
-    /// Adds exactly what the restriction says, about `column`.
+    /// Adds what the restriction says. False if rows must still be tested against it.
     pub fn restrict(
         &mut self,
-        column: usize,
         restriction: &Restriction,
         evaluate: impl Fn(&Expr) -> Result<Vec<u8>>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        let column = restriction.column;
         let values = restriction
             .constants
             .iter()
@@ -102,13 +107,19 @@ impl Constraints {
         match (restriction.operator, values.pop()) {
             ("IS NULL", _) => self.list(column, [vec![NULL]].into()),
             ("IS NOT NULL", _) => self.bound(column, first..end),
+            ("LIKE", Some([pattern, _])) => {
+                // The encoding of a prefix, less its end, begins the encoding of every match.
+                let plain = pattern.iter().take_while(|byte| !b"%_\\\0".contains(byte)).count();
+                self.bound(column, pattern[..plain].to_vec()..after(pattern[..plain].to_vec()));
+                return Ok(pattern[plain..] == *b"%\0");
+            }
             ("<", Some([least, _])) => self.bound(column, first..least),
             ("<=", Some([_, greatest])) => self.bound(column, first..after(greatest)),
             (">", Some([_, greatest])) => self.bound(column, after(greatest)..end),
             (">=", Some([least, _])) => self.bound(column, least..end),
             (_, last) => self.list(column, values.into_iter().chain(last).flatten().collect()),
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The same constraints on other columns; those with no `place` are dropped.

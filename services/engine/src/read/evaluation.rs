@@ -86,6 +86,10 @@ pub fn evaluate(
     let mut evaluation =
         Evaluation { flow, engine, plan, snapshot, limits, meter: Meter::new(limits), is_done };
     match evaluation.run(root, Constraints::default(), Some(order.to_vec())) {
+        Err(error) if error.code == Code::BadRecord => {
+            Err(error
+                .with_hint("Guard the expression, for example with NULLIF, TRY_CAST or a filter."))
+        }
         Err(error) if error.code != Code::Cancelled => Err(error),
         _ => Ok(evaluation.engine.first_worker().answer.take().expect("it was set above").1),
     }
@@ -107,7 +111,7 @@ impl Evaluation<'_> {
                 for restriction in predicate.clone().conjuncts().iter().filter_map(Restriction::of)
                 {
                     // The filter itself reports a constant that fails.
-                    _ = wanted.restrict(restriction.column, &restriction, |constant| {
+                    _ = wanted.restrict(&restriction, |constant| {
                         evaluate_constant(constant, self.flow.zone)
                     });
                 }

@@ -26,11 +26,7 @@ impl Arguments<'_> {
         let mut failure = None;
         let bound = expr.replace(&mut |part| match part.op {
             Op::Parameter(index) => {
-                // A number that does not fit a narrow column equals nothing in it; it is no mistake.
-                let value = json::read(
-                    &self.parameters[index],
-                    if part.ty.kind.is_integer() { &Kind::BigInt } else { &part.ty.kind },
-                );
+                let value = json::read(&self.parameters[index], &part.ty.kind);
                 let refusal = |error: thawline_core::Error| {
                     error.with_code(Code::BadRequest).context(format!("parameter ${}", index + 1))
                 };
@@ -101,6 +97,30 @@ impl Prepared {
         &self.query.fields
     }
 
+    /// The parameters whose values are finer or wider than the types they took from their context, as
+    /// 2.5 is beside an INT column, each with a type that holds it. Such a query is planned again.
+    pub fn misfits(&self, parameters: &[serde_json::Value]) -> Vec<(usize, Kind)> {
+        let misfit = |(index, ty): &(usize, thawline_core::Type)| {
+            let value =
+                parameters.get(*index).filter(|value| json::read(value, &ty.kind).is_err())?;
+            let wider: Vec<_> = match ty.kind {
+                Kind::TimestampLtz(_) => (6..=9).map(Kind::TimestampLtz).collect(),
+                Kind::Date | Kind::Timestamp(_) => (6..=9).map(Kind::Timestamp).collect(),
+                _ if ty.kind.is_numeric() => [Kind::BigInt]
+                    .into_iter()
+                    .chain((0..=38).map(|scale| Kind::Decimal(38, scale)))
+                    .chain([Kind::Double])
+                    .collect(),
+                _ => Vec::new(),
+            };
+            wider
+                .into_iter()
+                .find(|kind| json::read(value, kind).is_ok())
+                .map(|kind| (*index, kind))
+        };
+        self.query.parameters.iter().filter_map(misfit).collect()
+    }
+
     fn count(&self, expr: &Option<Expr>, arguments: &Arguments) -> Result<Option<usize>> {
         let Some(expr) = expr else { return Ok(None) };
         match codec::read(
@@ -120,8 +140,9 @@ impl Prepared {
         from: Option<&Bookmark>,
         limits: &Limits,
     ) -> Result<Option<Rows>> {
-        if arguments.parameters.len() != self.query.parameters {
-            let (wanted, given) = (self.query.parameters, arguments.parameters.len());
+        let wanted = self.query.parameters.iter().map(|(index, _)| index + 1).max().unwrap_or(0);
+        let given = arguments.parameters.len();
+        if given != wanted {
             return Err(error!(BadRequest, "the query takes {wanted} parameters, not {given}")
                 .with_hint("Send them as \"params\": [...], with $1 first."));
         }
@@ -131,9 +152,11 @@ impl Prepared {
         };
         let (view, mut constraints) = (&self.plan.views[selection.view], Constraints::default());
         for restriction in selection.conjuncts.iter().filter_map(Restriction::of) {
-            constraints.restrict(restriction.column, &restriction, |constant| {
-                evaluate_constant(&arguments.bind(constant)?, self.plan.zone())
-            })?;
+            let evaluate =
+                |constant: &Expr| evaluate_constant(&arguments.bind(constant)?, self.plan.zone());
+            if !constraints.restrict(&restriction, evaluate)? {
+                return Ok(None);
+            }
         }
         let access = Access::choose(view, &constraints, &selection.order);
         // A bookmark does not count rows, so it cannot carry a LIMIT over to the next page.

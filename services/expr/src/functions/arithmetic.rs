@@ -11,7 +11,7 @@ use thawline_core::decimal;
 use thawline_core::types::DECIMAL_CARRIER;
 
 use super::prelude::*;
-use crate::coerce::{bounded_decimal, convert};
+use crate::coerce::{bounded_decimal, convert, follow_left_float};
 use crate::{cast, unify};
 
 pub fn register(registry: &mut Registry) {
@@ -59,6 +59,7 @@ fn result_type(operator: char, args: &mut [Expr]) -> Result<Type> {
     if args.iter().any(|arg| arg.ty.kind == Kind::Null) {
         unify(&mut *args)?;
     }
+    follow_left_float(args);
     let (left, right) = (args[0].ty.kind.clone(), args[1].ty.kind.clone());
     let kind = match (operator, left.as_decimal().zip(right.as_decimal())) {
         ('+' | '-', _) if left.is_interval() && left == right => left,

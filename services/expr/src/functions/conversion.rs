@@ -28,7 +28,7 @@ pub fn register(registry: &mut Registry) {
         .total();
     registry
         .rewrite("TYPEOF", &[Any, Boolean], |args| {
-            Ok(Expr::literal(args[0].ty.to_string(), STRING))
+            Ok(Expr { ty: STRING.or_null(), ..Expr::literal(args[0].ty.to_string(), STRING) })
         })
         .optional(1);
 
@@ -67,6 +67,7 @@ pub fn register(registry: &mut Registry) {
             .collect())
     });
     registry.rows("$PERCENTILE", &[Map, Any], First, |_, args| match &args[1] {
+        _ if args[0].items().is_empty() => Ok(Value::Null),
         Value::List(fractions) => {
             fractions.iter().map(|fraction| percentile(&args[0], fraction)).collect()
         }

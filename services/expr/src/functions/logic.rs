@@ -45,7 +45,9 @@ pub fn register(registry: &mut Registry) {
     registry.rewrite("IS FALSE", &[Boolean], |args| is(args, false));
 
     registry.add("CASE", &[Any], By(case_type), Body::Physical(case)).variadic().total();
-    registry.rewrite("IF", &[Boolean, Any, Any], |args| call("CASE", args));
+    registry.rewrite("IF", &[Boolean, Any, Any], |args| {
+        call("CASE", args).map(|case| Expr { ty: case.ty.or_null(), ..case })
+    });
     let first_set =
         By(|args| Ok(unify(&mut *args)?.kind.nullable_if(args.iter().all(|arg| arg.ty.nullable))));
     registry.add("COALESCE", &[Any], first_set, Body::Lazy(coalesce)).variadic().total();
@@ -92,7 +94,8 @@ fn in_list(args: Vec<Expr>) -> Result<Expr> {
 }
 
 fn comparison_type(args: &mut [Expr]) -> Result<Type> {
-    Ok(Kind::Boolean.nullable_if(comparable(args)?.nullable))
+    let common = comparable(args)?;
+    Ok(Kind::Boolean.nullable_if(common.nullable || matches!(common.kind, Kind::Row(_))))
 }
 
 fn operator(name: &str) -> Operator {

@@ -6,7 +6,6 @@ use datafusion_physical_expr::expressions::LikeExpr;
 use fancy_regex::{Captures, Regex};
 
 use super::prelude::*;
-use super::string::char_count;
 use super::{PatternCache, cached};
 
 pub fn register(registry: &mut Registry) {
@@ -41,7 +40,7 @@ pub fn register(registry: &mut Registry) {
     registry.rows("REGEXP_INSTR", &[Text, Text], Nullable(Kind::Int), |_, args| {
         with_matches(args, 1, |_, matches| {
             let start = matches.first().and_then(|found| found.get(0)).map(|found| found.start());
-            start.map_or(0, |start| char_count(&args[0].text()[..start]) + 1).into()
+            start.map_or(0, |start| args[0].text()[..start].encode_utf16().count() + 1).into()
         })
     });
     for name in ["REGEXP_SUBSTR", "REGEXP_EXTRACT"] {
@@ -71,7 +70,7 @@ pub fn register(registry: &mut Registry) {
         .optional(1);
     registry.rows("REGEXP_REPLACE", &[Text, Text, Text], Nullable(STRING), |_, args| {
         let (text, replacement) = (args[0].text(), args[2].text());
-        let Some(pieces) = split(text, args[1].text())? else { return Ok(Value::Null) };
+        let Some(pieces) = split(text, args[1].text(), usize::MAX)? else { return Ok(Value::Null) };
         check_length(pieces.len() * replacement.len())?;
         Ok(pieces.join(replacement).into())
     });
@@ -140,53 +139,61 @@ fn with_matches<'a>(
 ) -> Result<Value<'a>> {
     let regex = regex(args[1].text());
     let Some(regex) = &*regex else { return Ok(Value::Null) };
-    let matches: Result<Vec<_>, _> = regex.captures_iter(args[0].text()).take(most).collect();
-    Ok(answer(regex, &matches.map_err(too_slow)?))
+    Ok(answer(regex, &matches(regex, args[0].text(), most)?))
 }
 
-/// The text around the matches. Unlike Rust's iterators, Java finds an empty match straight after
-/// another match.
-fn split<'a>(text: &'a str, pattern: &str) -> Result<Option<Vec<&'a str>>> {
+/// Unlike Rust's iterators, Java finds an empty match straight after another match.
+fn matches<'a>(regex: &Regex, text: &'a str, most: usize) -> Result<Vec<Captures<'a, str>>> {
+    let (mut matches, mut from) = (Vec::new(), 0);
+    while from <= text.len()
+        && matches.len() < most
+        && let Some(found) = regex.captures_from_pos(text, from).map_err(too_slow)?
+    {
+        let whole = span(&found);
+        from = whole.end
+            + if whole.is_empty() {
+                text[whole.end..].chars().next().map_or(1, char::len_utf8)
+            } else {
+                0
+            };
+        matches.push(found);
+    }
+    Ok(matches)
+}
+
+fn span(found: &Captures<str>) -> std::ops::Range<usize> {
+    found.get(0).expect("group 0 is the match").range()
+}
+
+/// The text around the first `most` matches.
+fn split<'a>(text: &'a str, pattern: &str, most: usize) -> Result<Option<Vec<&'a str>>> {
     let regex = regex(pattern);
     let Some(regex) = &*regex else { return Ok(None) };
-    let (mut pieces, mut piece_start, mut from) = (Vec::new(), 0, 0);
-    while from <= text.len()
-        && let Some(found) = regex.find_from_pos(text, from).map_err(too_slow)?
-    {
-        pieces.push(&text[piece_start..found.start()]);
-        piece_start = found.end();
-        let step = text[piece_start..].chars().next().map_or(1, char::len_utf8);
-        from = piece_start + if found.range().is_empty() { step } else { 0 };
-    }
-    pieces.push(&text[piece_start..]);
-    Ok(Some(pieces))
+    let spans = matches(regex, text, most)?
+        .iter()
+        .map(span)
+        .chain(std::iter::once(text.len()..text.len()))
+        .collect::<Vec<_>>();
+    Ok(Some(
+        spans
+            .into_iter()
+            .scan(0, |start, found| Some(&text[std::mem::replace(start, found.end)..found.start]))
+            .collect(),
+    ))
 }
 
 fn text_to_map<'a>(_: &Site, args: &'a [Value<'a>]) -> Result<Value<'a>> {
-    let java_split = |text, pattern| -> Result<Vec<&'a str>> {
-        let mut pieces = split(text, pattern)?
-            .ok_or_else(|| error!(BadRecord, "{pattern:?} is not a regular expression"))?;
-        while pieces.len() > 1 && pieces.last() == Some(&"") {
-            pieces.pop();
-        }
-        Ok(pieces)
+    let split = |text, pattern, most| {
+        split(text, pattern, most)?
+            .ok_or_else(|| error!(BadRecord, "{pattern:?} is not a regular expression"))
     };
-    let mut entries = Vec::new();
-    for pair in java_split(args[0].text(), text_or(args, 1, ","))? {
-        let separator = regex(text_or(args, 2, "="));
-        let found = separator
-            .as_ref()
-            .as_ref()
-            .map(|regex| regex.find(pair))
-            .transpose()
-            .map_err(too_slow)?
-            .flatten();
-        entries.push(match found {
-            Some(found) => (pair[..found.start()].into(), pair[found.end()..].into()),
-            None => (pair.into(), Value::Null),
-        });
-    }
-    Ok(Value::map(entries))
+    let mut pairs = split(args[0].text(), text_or(args, 1, ","), usize::MAX)?;
+    while pairs.pop_if(|pair| pair.is_empty()).is_some() {}
+    let entry = |pair| {
+        split(pair, text_or(args, 2, "="), 1)
+            .map(|parts| (parts[0].into(), parts.get(1).copied().into()))
+    };
+    Ok(Value::map(pairs.into_iter().map(entry).collect::<Result<Vec<_>>>()?))
 }
 
 /// Calls `emit` with each character of a pattern, and whether it was escaped.

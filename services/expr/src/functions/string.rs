@@ -68,9 +68,8 @@ fn register_combining(registry: &mut Registry) {
         |_, args| Ok(args.iter().map(Value::text).collect::<String>().into());
     registry.rows("||", &[Text, Text], By(concatenated_type), concat).total();
     registry.rows("CONCAT", &[Text], Strict(STRING), concat).variadic().total();
-    let joined = By(|args| Ok(STRING.nullable_if(args[0].ty.nullable)));
     registry
-        .with_nulls("CONCAT_WS", &[Text], joined, |_, args| {
+        .with_nulls("CONCAT_WS", &[Text], Strict(STRING), |_, args| {
             let parts: Vec<_> =
                 args[1..].iter().filter(|arg| !arg.is_null()).map(Value::text).collect();
             Ok((!args[0].is_null()).then(|| parts.join(args[0].text())).into())
@@ -119,15 +118,14 @@ fn register_combining(registry: &mut Registry) {
     registry.rows("RPAD", &[Text, Integer, Text], Nullable(STRING), |_, args| pad(args, false));
     registry
         .rows("OVERLAY", &[Text, Text, Integer, Integer], Strict(STRING), |_, args| {
-            let (text, new, start) = (args[0].text(), args[1].text(), args[2].int());
-            let (length, replaced) = (char_count(text), int_or(args, 3, char_count(new)));
+            let ([text, new], start) = ([0, 1].map(|arg| utf16(&args[arg])), args[2].int());
+            let (length, replaced) = (text.len() as i64, int_or(args, 3, new.len() as i64));
             if start <= 0 || start > length {
-                return Ok(text.into());
+                return Ok(args[0].clone());
             }
             let end = start.saturating_add(replaced);
-            let rest =
-                if replaced > 0 && end <= length { slice(text, end - 1, length) } else { "" };
-            Ok([slice(text, 0, start - 1), new, rest].concat().into())
+            let rest = if replaced > 0 && end <= length { &text[end as usize - 1..] } else { &[] };
+            Ok(from_utf16(&[&text[..start as usize - 1], &new, rest].concat()))
         })
         .optional(1);
 }
@@ -143,19 +141,27 @@ fn concatenated_type(args: &mut [Expr]) -> Result<Type> {
     Ok(kind.nullable_if(any_nullable(args)))
 }
 
+/// A few of Flink's functions count as Java does, with two units for a character such as an emoji.
+fn utf16(text: &Value) -> Vec<u16> {
+    text.text().encode_utf16().collect()
+}
+
+fn from_utf16(units: &[u16]) -> Value<'static> {
+    char::decode_utf16(units.iter().copied()).map(|c| c.unwrap_or('?')).collect::<String>().into()
+}
+
 fn pad<'a>(args: &'a [Value], on_left: bool) -> Result<Value<'a>> {
-    let (text, length, filler) = (args[0].text(), args[1].int(), args[2].text());
+    let (mut text, length, filler) = (utf16(&args[0]), args[1].int(), utf16(&args[2]));
     if length < 0 || filler.is_empty() {
         return Ok(Value::Null);
     }
     check_length(length as usize)?;
-    let text = slice(text, 0, length);
-    let padding: String =
-        filler.chars().cycle().take((length - char_count(text)) as usize).collect();
-    Ok(if on_left { [&padding, text] } else { [text, &padding] }.concat().into())
+    text.truncate(length as usize);
+    let padding = filler.into_iter().cycle().take(length as usize - text.len()).collect();
+    Ok(from_utf16(&if on_left { [padding, text] } else { [text, padding] }.concat()))
 }
 
-pub fn char_count(text: &str) -> i64 {
+fn char_count(text: &str) -> i64 {
     text.chars().count() as i64
 }
 
@@ -272,6 +278,7 @@ fn register_searching(registry: &mut Registry) {
             let last_start = char_count(text) + from + 2 - char_count(needle);
             let position = match from {
                 0 => None,
+                1.. if needle.is_empty() => Some(&1),
                 1.. => found.iter().filter(|at| **at >= from).nth(nth as usize - 1),
                 _ => found.iter().rev().filter(|at| **at <= last_start).nth(nth as usize - 1),
             };

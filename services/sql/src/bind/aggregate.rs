@@ -45,7 +45,7 @@ pub fn is_aggregate(name: &str) -> bool {
 /// Lets the hint for an unknown function name an aggregate too.
 pub fn suggest(error: Error, name: &str) -> Error {
     let names = || thawline_expr::function_names().chain(AGGREGATES.map(|(name, ..)| name));
-    let is_unknown = error.code == Code::Unsupported
+    let is_unknown = error.code == Code::InvalidSql
         && !name.starts_with('$')
         && !names().any(|known| known == name);
     if is_unknown { error.suggest(name, names()) } else { error }

@@ -94,7 +94,7 @@ impl Binder<'_> {
         if is_upsert && keys.is_empty() {
             return Err(error!(
                 InvalidSql,
-                "op_mapping has UPDATE_AFTER without UPDATE_BEFORE, which needs a key"
+                "op_mapping has UPDATE_AFTER without UPDATE_BEFORE, which needs PARTITION BY"
             )
             .with_hint("Write input => TABLE name PARTITION BY key."));
         }

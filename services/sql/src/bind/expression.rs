@@ -87,7 +87,11 @@ impl Binder<'_> {
                 Ok(Expr::literal(value, kind.clone()))
             }
             Form::Parameter(index) if self.is_batch() => {
-                Ok(Expr::leaf(Op::Parameter(*index), Kind::Null.or_null()))
+                let typed = self.typed_parameters.iter().find(|(typed, _)| typed == index);
+                Ok(Expr::leaf(
+                    Op::Parameter(*index),
+                    typed.map_or(Kind::Null, |(_, kind)| kind.clone()).or_null(),
+                ))
             }
             Form::Parameter(_) => bail!(InvalidSql, "a job's script takes no parameters"),
             Form::Cast { to, null_on_failure } => {

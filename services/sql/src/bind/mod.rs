@@ -35,6 +35,7 @@ pub struct Binder<'a> {
     pub relations: BTreeMap<String, Relation>,
     /// Set for a reader's query, which sees one moment and follows SQL's batch rules.
     pub resolver: Option<Resolver<'a>>,
+    pub typed_parameters: &'a [(usize, thawline_core::Kind)],
     refusals: Vec<Error>,
 }
 

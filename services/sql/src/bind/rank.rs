@@ -65,6 +65,10 @@ impl Binder<'_> {
                     error!(Unsupported, "{name} is not supported").with_hint("Use ROW_NUMBER.")
                 );
             }
+            _ if self.is_batch() => {
+                return Err(error!(Unsupported, "{name} OVER is not supported")
+                    .with_hint("Use GROUP BY in a subquery, and join it."));
+            }
             _ => return Err(needs_event_time(&format!("{name} OVER"))),
         }
         let mut window = modifiers.over.clone().unwrap_or_default();

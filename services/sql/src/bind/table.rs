@@ -29,7 +29,8 @@ impl Binder<'_> {
         let key = (!definition.primary_key.is_empty()).then(|| definition.primary_key.clone());
         let scan = Scan { table: definition.name.clone(), columns, wanted: vec![Vec::new()] };
         let unique_key = key.clone().filter(|_| mode == ChangeMode::Static);
-        let mut node = self.graph.add(Step::Source { scan, fields, unique_key }, &[])?;
+        let mut node =
+            self.graph.add(Step::Source { scan, fields, unique_key, mention: 0 }, &[])?;
         if matches!(mode, ChangeMode::Upsert | ChangeMode::Retract) {
             let (payload, is_complete) = ((0..change).collect(), mode == ChangeMode::Retract);
             let ttl_ms = self.settings.ttl_ms.filter(|_| mode == ChangeMode::Upsert);

@@ -78,7 +78,7 @@ fn narrow(
     let is_wanted = |column| wanted.contains(&column);
     let mut needs = Columns::new();
     match step {
-        Step::Source { scan, fields, unique_key } => {
+        Step::Source { scan, fields, unique_key, .. } => {
             keep(&mut scan.columns, is_wanted);
             keep(fields, is_wanted);
             *unique_key = unique_key.take().and_then(|key| {

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::ops::Index;
 
-use thawline_core::{Result, bail, error};
+use thawline_core::{Result, error};
 use thawline_expr::{Expr, Op};
 
 use super::{Join, JoinKey, JoinKind, Node, NodeId, Step, properties};
@@ -51,10 +51,7 @@ impl Graph {
             step,
         };
         if self.nodes.len() == MAX_NODES || node.fields.len() > MAX_COLUMNS {
-            bail!(
-                LimitExceeded,
-                "the plan has more than {MAX_NODES} steps, or a step has more than {MAX_COLUMNS} columns"
-            );
+            return Err(error!(LimitExceeded, "the plan has more than {MAX_NODES} steps, or a step has more than {MAX_COLUMNS} columns").with_hint("Split the SQL into smaller parts."));
         }
         self.nodes.push(node);
         self.known.insert(identity, self.nodes.len() - 1);

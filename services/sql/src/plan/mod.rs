@@ -53,6 +53,8 @@ pub enum Step {
         scan: Scan,
         fields: Vec<Field>,
         unique_key: Option<Vec<usize>>,
+        /// Sets apart the mentions of one view in a query, so that each is read by its own key.
+        mention: usize,
     },
     Values {
         rows: Vec<Vec<Expr>>,

@@ -191,6 +191,9 @@ impl Parser {
                 leaf(Form::Parameter(index))
             }
             Token::Symbol("(") => self.in_parentheses(),
+            Token::Symbol("?" | ":") => Err(self
+                .expected("an expression")
+                .with_hint("Parameters are written $1, $2 and so on.")),
             _ if self.eat("NULL") => leaf(Form::Constant(Typed::null(Kind::Null))),
             _ if self.eat("UNKNOWN") => leaf(Form::Constant(Typed::null(Kind::Boolean))),
             _ if self.eat("TRUE") || self.eat("FALSE") => {

@@ -19,9 +19,9 @@ pub enum Token {
     End,
 }
 
-const SYMBOLS: [&str; 24] = [
+const SYMBOLS: [&str; 28] = [
     "<=", ">=", "<>", "!=", "=>", "||", "(", ")", "[", "]", ",", ".", ";", ":", "+", "-", "*", "/",
-    "%", "=", "<", ">", "&", "|",
+    "%", "=", "<", ">", "&", "|", "?", "^", "{", "}",
 ];
 
 struct Lexer<'a> {
@@ -106,9 +106,6 @@ impl Lexer<'_> {
             '\u{2018}' | '\u{2019}' | '\u{201C}' | '\u{201D}' => {
                 return Err("this is a typographic quote; use '".into());
             }
-            '?' => return Err("parameters are written $1, $2 and so on".into()),
-            // Only constructs that are refused by name use these.
-            '{' | '}' | '^' => self.next().map(|_| Token::Symbol("|")).unwrap_or(Token::End),
             _ => Token::Symbol(
                 SYMBOLS
                     .into_iter()

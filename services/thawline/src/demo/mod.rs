@@ -38,7 +38,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let (runtime, directory) = (serve::runtime()?, tempfile::tempdir()?);
     let _entered = runtime.enter();
     let (interrupted, (stop, stopped)) =
-        (runtime.spawn(serve::stop_signal()?), tokio::sync::oneshot::channel::<()>());
+        (serve::stop_signal()?, tokio::sync::oneshot::channel::<()>());
     let config = Config {
         listen: arguments.listen,
         data_dir: directory.path().join("data"),
@@ -46,7 +46,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     };
     let (server, jobs, _) = runtime.block_on(serve::open(config))?;
     let url = server.url();
-    let served = runtime.spawn(server.serve(jobs, async move { _ = stopped.await }));
+    let served = runtime.spawn(server.serve(jobs, async move {
+        tokio::select! {
+        () = interrupted => {}
+        _ = stopped => {}
+        }
+    }));
 
     println!(
         "Writing {} generated orders to an in-process Kafka and an Iceberg table.",
@@ -77,7 +82,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     );
 
     let live_at = Instant::now();
-    while !interrupted.is_finished()
+    while !served.is_finished()
         && arguments.exit_after.is_none_or(|limit| live_at.elapsed() < limit)
     {
         shop.place(200, None)?;

@@ -171,7 +171,7 @@ fn json_query<'a>(site: &Site, args: &'a [Value<'a>]) -> Result<Value<'a>> {
         _ => Ok(Node::Null),
     };
     let node = match outcome {
-        Outcome::Found(node, _) => node,
+        Outcome::Found(node, _) => node.sorted(),
         Outcome::Empty => fallback(4, "the path finds nothing")?,
         Outcome::Failed(cause) => fallback(5, cause)?,
     };
@@ -268,10 +268,7 @@ fn to_node(value: &Value, kind: &Kind, site: &Site) -> Node {
         (Value::Bool(value), _) => Node::Bool(*value),
         (Value::Bytes(bytes), _) => Node::Text(BASE64_STANDARD.encode(bytes)),
         (Value::Float(number), _) if !number.is_finite() => Node::Text(text()),
-        (Value::Decimal(_), Kind::Decimal(_, 1..)) => {
-            Node::Number(text().trim_end_matches('0').trim_end_matches('.').to_owned())
-        }
-        _ if kind.is_numeric() => Node::Number(text()),
+        _ if kind.is_numeric() => Node::number(&text()),
         (Value::Int(value), Kind::Timestamp(_) | Kind::TimestampLtz(_)) => {
             let text = time::format(time::to_datetime(*value, kind), &Kind::Timestamp(9), 'T');
             let zone = if matches!(kind, Kind::TimestampLtz(_)) { "Z" } else { "" };

@@ -1,4 +1,4 @@
-//! A parsed JSON document that keeps its numbers as they were written.
+//! A parsed JSON document that keeps every digit of its numbers.
 
 use jiter::{Jiter, JiterError, Peek};
 
@@ -49,10 +49,30 @@ impl Node {
                 }
                 Self::Object(members)
             }
-            _ => {
-                Self::Number(String::from_utf8_lossy(parser.known_number_bytes(next)?).into_owned())
-            }
+            _ => Self::number(&String::from_utf8_lossy(parser.known_number_bytes(next)?)),
         }))
+    }
+
+    /// Spells a number as Java's `BigDecimal` does.
+    pub fn number(text: &str) -> Self {
+        let (sign, unsigned) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
+        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let Ok(exponent) = exponent.parse::<i32>() else { return Self::Number(text.to_owned()) };
+        let digits = format!("{:0>1}", format!("{whole}{fraction}").trim_start_matches('0'));
+        let scale = fraction.len() as i64 - i64::from(exponent);
+        let magnitude = digits.len() as i64 - 1 - scale;
+        let (digits, places, suffix) = match scale {
+            0.. if magnitude >= -6 => {
+                (format!("{digits:0>0$}", scale as usize + 1), scale as usize, String::new())
+            }
+            _ => (digits.clone(), digits.len() - 1, format!("E{magnitude:+}")),
+        };
+        let (whole, fraction) = digits.split_at(digits.len() - places);
+        Self::Number(format!(
+            "{sign}{whole}{}{fraction}{suffix}",
+            if places > 0 { "." } else { "" }
+        ))
     }
 
     pub fn is_scalar(&self) -> bool {
@@ -77,7 +97,7 @@ impl Node {
         if let Self::Text(text) = self { text.clone() } else { self.to_string() }
     }
 
-    /// Flink writes the members of the objects that it builds in the order of their names.
+    /// Flink writes the members of objects in the order of their names.
     pub fn sorted(self) -> Self {
         match self {
             Self::Array(items) => Self::Array(items.into_iter().map(Self::sorted).collect()),

@@ -76,10 +76,12 @@ pub fn register(registry: &mut Registry) {
                     .map(|given| pattern::parse(text, given.text(), Dialect::Formatter))
                     .transpose()?;
                 // Flink tries the SQL form when the pattern does not fit.
-                let local = by_pattern
-                    .flatten()
-                    .map(|parsed| parsed.0)
-                    .or_else(|| cast::parse_timestamp(text));
+                let local = match by_pattern {
+                    Some(parsed) => {
+                        parsed.map(|parsed| parsed.0).or_else(|| parse_rolling_over(text))
+                    }
+                    None => cast::parse_timestamp(text),
+                };
                 Ok(local.and_then(|local| site.result_at(local).ok()).into())
             },
         )
@@ -139,6 +141,13 @@ pub fn register(registry: &mut Registry) {
     });
 }
 
+/// The SQL form, in which a day past its month's end falls in the next month.
+fn parse_rolling_over(text: &str) -> Option<NaiveDateTime> {
+    let (clamped, (.., day)) =
+        (cast::parse_timestamp(text)?, time::Scanner(text.as_bytes()).date_fields()?);
+    Some(clamped + chrono::TimeDelta::days((day - chrono::Datelike::day(&clamped)).into()))
+}
+
 /// A pattern that is a constant is checked at submit, not at the first row.
 fn checked_pattern(args: &[Expr], dialect: Dialect, result: Kind) -> Result<Type> {
     if let Some(Value::Text(text)) = args.get(1).and_then(Expr::as_literal) {
@@ -164,7 +173,8 @@ fn parse_utc(
     zone: Zone,
 ) -> Result<Option<NaiveDateTime>> {
     let parsed = pattern::parse(text, pattern, dialect)?;
-    Ok(parsed.map(|(local, given)| given.unwrap_or(zone).to_utc(local)))
+    let to_utc = if dialect == Dialect::Simple { Zone::to_later_utc } else { Zone::to_utc };
+    Ok(parsed.map(|(local, given)| to_utc(given.unwrap_or(zone), local)))
 }
 
 fn epoch_type(args: &mut [Expr]) -> Result<Type> {

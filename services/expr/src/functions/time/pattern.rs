@@ -201,7 +201,13 @@ impl Parser<'_> {
     fn word(&mut self, words: &[&str]) -> Option<usize> {
         let rest = self.scanner.0;
         let index = words.iter().position(|word| {
-            rest.get(..word.len()).is_some_and(|next| next.eq_ignore_ascii_case(word.as_bytes()))
+            rest.get(..word.len()).is_some_and(|next| {
+                if self.dialect == Dialect::Simple {
+                    next.eq_ignore_ascii_case(word.as_bytes())
+                } else {
+                    next == word.as_bytes()
+                }
+            })
         })?;
         self.scanner.0 = &rest[words[index].len()..];
         Some(index)

@@ -182,12 +182,15 @@ fn month_number(moment: NaiveDateTime) -> i64 {
     i64::from(moment.year()) * 12 + i64::from(moment.month0())
 }
 
+/// Counts by dates, and only then looks at the time of day, as Flink does.
 fn whole_months(from: NaiveDateTime, to: NaiveDateTime) -> i64 {
-    if to < from {
-        return -whole_months(to, from);
-    }
-    let months = month_number(to) - month_number(from);
-    months - i64::from(add_months(from, months).is_some_and(|reached| reached > to))
+    let date_after = |start, months| add_months(start, months).map(|reached| reached.date());
+    let forward = |from, to: NaiveDateTime| {
+        let months = month_number(to) - month_number(from);
+        months - i64::from(date_after(from, months) > Some(to.date()))
+    };
+    let months = if to.date() < from.date() { -forward(to, from) } else { forward(from, to) };
+    months - i64::from(date_after(from, months) == Some(to.date()) && to.time() < from.time())
 }
 
 fn difference<'a>(site: &Site, args: &'a [Value<'a>]) -> Result<Value<'a>> {
@@ -212,18 +215,20 @@ fn round<'a>(site: &Site, args: &'a [Value<'a>], up: bool) -> Result<Value<'a>> 
                 1,
             )
             .map(NaiveDateTime::from);
-            floor.and_then(|floor| {
-                if up && floor.date() < moment.date() {
-                    add_months(floor, size)
-                } else {
-                    Some(floor)
-                }
-            })
+            // Flink's test for a time that CEIL leaves in its period, which ignores the time of day.
+            let stays = match size {
+                1 => moment.day() == 1,
+                ..120 => moment.ordinal() == 1,
+                _ => false,
+            };
+            floor.and_then(|floor| if up && !stays { add_months(floor, size) } else { Some(floor) })
         }
         Span::Nanos(size) => {
             let a_sunday = NaiveDateTime::default() + TimeDelta::days(3);
             let past = nanos_between(a_sunday, moment).rem_euclid(size.into()) as i64;
-            moment.checked_add_signed(TimeDelta::nanoseconds(if up && past > 0 {
+            let stays =
+                if size > DAY { past < DAY } else { past == 0 && site.result != Kind::Date };
+            moment.checked_add_signed(TimeDelta::nanoseconds(if up && !stays {
                 size - past
             } else {
                 -past
