@@ -135,6 +135,9 @@ impl<'a> Bootstrap<'a> {
             {
                 return Some(outcome);
             }
+            if let Err(error) = follower.verify_if_older(Duration::from_secs(5)) {
+                return Some(Err(error));
+            }
             signal.wait(Duration::from_millis(100));
         };
         let (records, skipped) = (AtomicU64::new(0), AtomicU64::new(0));

@@ -85,6 +85,15 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
+    /// Also notices a broker that has gone away, which a reader alone would wait for in silence.
+    pub(crate) fn verify_if_older(&mut self, age: Duration) -> Result<()> {
+        if self.verified_at.elapsed() > age {
+            self.verified_at = Instant::now();
+            self.topic.verify(&self.ahead.topic_id)?;
+        }
+        Ok(())
+    }
+
     /// Takes what has arrived, without waiting. `None` if nothing has.
     pub fn poll(&mut self, most_bytes: usize) -> Result<Option<Fetched>> {
         if let Some(failure) = self.failure.take() {
@@ -97,10 +106,7 @@ impl<'a> Follower<'a> {
         if polled.records.is_empty() && polled.ends.is_empty() {
             return if self.failure.is_some() { self.poll(0) } else { Ok(None) };
         }
-        if self.verified_at.elapsed() > IDENTITY_LIFETIME {
-            self.verified_at = Instant::now();
-            self.topic.verify(&self.ahead.topic_id)?;
-        }
+        self.verify_if_older(IDENTITY_LIFETIME)?;
         let max_timestamp = |index| {
             let record = polled.records.get(index);
             let partition = self.ahead.partition(record.partition);

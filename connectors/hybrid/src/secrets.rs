@@ -18,6 +18,12 @@ impl Secrets {
 
     pub(crate) fn resolve(&self, options: &mut Options, redactor: &mut Redactor) -> Result<()> {
         for setting in options.iter_mut() {
+            // The planner has already acted on these.
+            if setting.value.contains(REFERENCE)
+                && (setting.key == "connector" || setting.key.ends_with("format"))
+            {
+                return Err(setting.invalid("cannot be a secret"));
+            }
             let (mut resolved, mut rest) = (String::new(), setting.value.as_str());
             while let Some((before, reference)) = rest.split_once(REFERENCE) {
                 let (name, after) = reference

@@ -74,7 +74,7 @@ static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
 
 pub type Endpoint = StreamableHttpService<Tools, NeverSessionManager>;
 
-/// Stateless, so that any replica can answer any call. The guard has checked Host and Origin.
+/// Stateless, so that no call depends on an earlier one. The guard has checked Host and Origin.
 pub fn endpoint(service: Arc<Service>) -> Endpoint {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use thawline_core::parallel::STACK_BYTES;
+use thawline_core::parallel::{self, Priority, STACK_BYTES};
 use thawline_core::{Result, bail, error};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -44,23 +44,13 @@ impl Pool {
         let (answer, answered) = oneshot::channel();
         std::thread::Builder::new().name("query".into()).stack_size(STACK_BYTES).spawn(
             move || {
-                yield_to_others();
+                parallel::give_way(Priority::Query);
                 let outcome = work();
                 drop(permit);
                 _ = answer.send(outcome);
             },
         )?;
         answered.await.map_err(|_| error!(Internal, "the query panicked"))?
-    }
-}
-
-/// Lets lookups and jobs have the cores first. Only Linux keeps a priority for each thread.
-fn yield_to_others() {
-    #[cfg(target_os = "linux")]
-    #[allow(unsafe_code, reason = "the standard library cannot set a thread's priority")]
-    // SAFETY: `nice` takes a number and touches no memory.
-    unsafe {
-        libc::nice(10);
     }
 }
 

@@ -11,6 +11,24 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// How far a thread stands behind those that answer lookups, as a Unix niceness.
+#[derive(Clone, Copy)]
+pub enum Priority {
+    Job = 5,
+    Query = 10,
+}
+
+/// Lowers the priority of this thread and of those that it starts. Only Linux has one per thread.
+pub fn give_way(priority: Priority) {
+    if cfg!(target_os = "linux") {
+        #[allow(unsafe_code, reason = "the standard library cannot set a thread's priority")]
+        // SAFETY: `nice` takes a number and touches no memory.
+        unsafe {
+            libc::nice(priority as i32);
+        }
+    }
+}
+
 /// Runs every task on one of `workers`, each on a thread of its own, until one fails.
 pub fn run_tasks<W: Send, T>(
     workers: &mut [W],

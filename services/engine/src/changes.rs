@@ -11,6 +11,9 @@ pub struct Changes {
     pub weights: Option<Int64Array>,
 }
 
+/// Takes batches as a step makes them.
+pub type Consumer<'a> = &'a mut dyn FnMut(&Changes) -> Result<()>;
+
 impl Changes {
     pub fn inserts(batch: RecordBatch) -> Self {
         Self { batch, weights: None }

@@ -3,7 +3,7 @@
 use thawline_core::column::{self, Builder};
 use thawline_core::{BATCH_BYTES, BATCH_ROWS, Field, Result};
 
-use crate::changes::Changes;
+use crate::changes::{Changes, Consumer};
 
 pub trait Emit {
     /// The row is its `parts` one after another, each a run of encoded values.
@@ -15,7 +15,7 @@ pub struct Output<'a> {
     weights: Vec<i64>,
     bytes: usize,
     /// `None` when nothing consumes the rows.
-    send: Option<&'a mut dyn FnMut(&Changes) -> Result<()>>,
+    send: Option<Consumer<'a>>,
     /// The sum of the weights emitted.
     pub net_rows: i64,
     /// Whether an error came from further down the plan, and so is not about the current key.
@@ -23,7 +23,7 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn new(fields: &[Field], send: Option<&'a mut dyn FnMut(&Changes) -> Result<()>>) -> Self {
+    pub fn new(fields: &[Field], send: Option<Consumer<'a>>) -> Self {
         let builders = fields
             .iter()
             .filter(|_| send.is_some())

@@ -10,7 +10,7 @@ use thawline_core::{BATCH_BYTES, BATCH_ROWS, Result, Type};
 use thawline_expr::{Compiled, Expr, Zone, evaluate_constant};
 use thawline_sql::plan::Step;
 
-use crate::changes::{Changes, compile, multiply};
+use crate::changes::{Changes, Consumer, compile, multiply};
 
 pub enum Stateless {
     Pass,
@@ -19,8 +19,6 @@ pub enum Stateless {
     Weigh(Compiled),
     Unnest { collection: Compiled, keep_empty: bool },
 }
-
-type Emit<'a> = &'a mut dyn FnMut(&Changes) -> Result<()>;
 
 impl Stateless {
     pub fn new(step: &Step, zone: Zone) -> Result<Self> {
@@ -36,7 +34,7 @@ impl Stateless {
         })
     }
 
-    pub fn apply(&self, input: &Changes, emit: Emit) -> Result<()> {
+    pub fn apply(&self, input: &Changes, emit: Consumer) -> Result<()> {
         let Changes { batch, weights } = input;
         match self {
             Self::Pass => emit(input),
@@ -73,7 +71,12 @@ impl Stateless {
     }
 }
 
-fn unnest(input: &Changes, collections: &dyn Array, keep_empty: bool, emit: Emit) -> Result<()> {
+fn unnest(
+    input: &Changes,
+    collections: &dyn Array,
+    keep_empty: bool,
+    emit: Consumer,
+) -> Result<()> {
     let lists = collections.as_list::<i32>();
     let offsets = lists.value_offsets();
     // Each output is a row of the input, and the index and position of one of its items.

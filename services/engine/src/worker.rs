@@ -98,8 +98,11 @@ impl Worker {
         if changes.rows() == 0 {
             return Ok(());
         }
-        if let Some((_, collector)) = self.answer.as_mut().filter(|(root, _)| *root == node) {
-            collector.add(changes)?;
+        if let Some((root, collector)) = &mut self.answer {
+            collector.limits.check_time()?;
+            if *root == node {
+                collector.add(changes)?;
+            }
         }
         let flow = self.flow.clone();
         for &(consumer, side) in &flow.consumers[node] {

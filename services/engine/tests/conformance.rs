@@ -211,7 +211,7 @@ fn check(storage: &Storage, case: &Json) -> Result<Vec<String>> {
 
 #[test]
 fn every_case_gives_flinks_answer_wherever_history_ends() {
-    let storage = Storage::new(Budget::new(256 << 20));
+    let storage = Storage::new(Budget::new(256 << 20)).unwrap();
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../integration-tests/conformance");
     let families =
         root.read_dir().unwrap().filter_map(|entry| entry.unwrap().path().read_dir().ok());

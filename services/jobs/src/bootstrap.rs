@@ -7,6 +7,7 @@ use thawline_engine::{Engine, StageProgress};
 use thawline_hybrid::Bootstrap;
 use thawline_state::{BulkLoad, Committed, Epoch, Store};
 
+use crate::control::Thread;
 use crate::runner::Topics;
 use crate::status::Warming;
 use crate::stored::{self, Progress};
@@ -54,7 +55,7 @@ pub fn run(job: &Job, topics: &Topics) -> Result<Store> {
         .map(|((table, topic), pin)| Bootstrap::open(table, topic.as_ref(), pin));
     let sources = opened.collect::<Result<Vec<_>>>()?;
     job.redefine(|definition| definition.pins = pins)?;
-    job.note_trouble(None);
+    job.note_trouble(Thread::Worker, None);
     *job.gauge.lock() = Gauge {
         started: Some(started),
         total_rows: sources.iter().map(Bootstrap::lake_rows).sum(),

@@ -5,6 +5,12 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use thawline_core::{Error, Result, bail};
 
+#[derive(Clone, Copy)]
+pub enum Thread {
+    Worker,
+    Probe,
+}
+
 #[derive(Default)]
 pub struct Flags {
     pub is_paused: bool,
@@ -12,8 +18,8 @@ pub struct Flags {
     pub is_deleted: bool,
     /// Ends the work until the job is resumed.
     pub failure: Option<Error>,
-    /// A fault that is being retried.
-    pub trouble: Option<Error>,
+    /// The fault that each of the job's threads is retrying, by [`Thread`].
+    pub troubles: [Option<Error>; 2],
 }
 
 #[derive(Default)]

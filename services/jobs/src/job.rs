@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use crate::Published;
 use crate::bootstrap::Gauge;
-use crate::control::Control;
+use crate::control::{Control, Thread};
 use crate::freshness::Freshness;
 use crate::jobs::Node;
 use crate::stored::{self, Definition};
@@ -200,15 +200,16 @@ impl Job {
     pub(crate) fn fail(&self, error: Error) {
         let error = self.redactor.error(error);
         tracing::error!(job = self.name, code = ?error.code, "the job failed: {error}");
-        self.control.change(|flags| (flags.failure, flags.trouble) = (Some(error), None));
+        self.control.change(|flags| (flags.failure, flags.troubles) = (Some(error), [None, None]));
         self.signal.wake();
         self.changed.notify_waiters();
     }
 
     /// Shows a fault that is being retried, or with `None`, that it has passed.
-    pub(crate) fn note_trouble(&self, trouble: Option<Error>) {
+    pub(crate) fn note_trouble(&self, thread: Thread, trouble: Option<Error>) {
         let trouble = trouble.map(|error| self.redactor.error(error));
-        let previous = std::mem::replace(&mut self.control.flags().trouble, trouble.clone());
+        let previous =
+            std::mem::replace(&mut self.control.flags().troubles[thread as usize], trouble.clone());
         match (previous, trouble) {
             (None, Some(error)) => tracing::warn!(job = self.name, "retrying: {error}"),
             (Some(_), None) => tracing::info!(job = self.name, "the fault has passed"),

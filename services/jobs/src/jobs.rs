@@ -90,7 +90,7 @@ impl Jobs {
             }
         }
         let spill = Spill { directory: directories.scratch.clone().into(), budget: budget.clone() };
-        let node = Arc::new(Node { directories, storage: Storage::new(budget), spill });
+        let node = Arc::new(Node { directories, storage: Storage::new(budget)?, spill });
         let jobs = Self {
             node,
             secrets,

@@ -3,13 +3,14 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use thawline_core::{Code, Result, parallel};
 use thawline_engine::Engine;
 use thawline_hybrid::{Fetched, Follower};
 use thawline_state::{Epoch, Store};
 
+use crate::control::Thread;
 use crate::runner::Topics;
 use crate::stored::Progress;
 use crate::{Job, now_ms};
@@ -56,12 +57,20 @@ pub fn follow(job: &Job, store: &Store, topics: &Topics) -> Result<()> {
             )?,
         ));
     }
+    let mut on_trial_since = Some(Instant::now());
     loop {
         job.control.check()?;
         let mut fetched = Vec::new();
         for (table, follower) in &mut followers {
             follower.cover(job.freshness.ends(*table).len())?;
             fetched.extend(follower.poll(fetch_bytes)?.map(|records| (*table, records)));
+        }
+        // A refusal to serve records comes at once, so a quiet second also ends an earlier fault.
+        if on_trial_since
+            .take_if(|since| !fetched.is_empty() || since.elapsed() > IDLE_WAIT)
+            .is_some()
+        {
+            job.note_trouble(Thread::Worker, None);
         }
         let parts: Vec<_> = fetched
             .iter()

@@ -6,11 +6,12 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use thawline_core::parallel::STACK_BYTES;
+use thawline_core::parallel::{self, Priority, STACK_BYTES};
 use thawline_core::{Code, Result, error};
 use thawline_hybrid::Topic;
 use thawline_state::Store;
 
+use crate::control::Thread;
 use crate::{Job, bootstrap, live, now_ms};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -28,6 +29,7 @@ pub fn spawn(job: Arc<Job>, store: Option<Store>) -> Result<Receiver<()>> {
     let (watched, watched_topics) = (job.clone(), topics.clone());
     thread::Builder::new().name("probe".into()).spawn(move || watch(&watched, &watched_topics))?;
     thread::Builder::new().name("job".into()).stack_size(STACK_BYTES).spawn(move || {
+        parallel::give_way(Priority::Job);
         supervise(&job, store, &topics);
         if job.control.flags().is_deleted {
             job.published.store(None);
@@ -66,7 +68,7 @@ fn supervise(job: &Job, mut store: Option<Store>, topics: &OnceLock<Vec<Option<T
         match outcome {
             _ if job.is_stopped() => return,
             Err(error) if error.code == Code::Unavailable => {
-                job.note_trouble(Some(error));
+                job.note_trouble(Thread::Worker, Some(error));
                 backoff = if started.elapsed() > 4 * BACKOFF.end {
                     BACKOFF.start
                 } else {
@@ -92,10 +94,12 @@ fn watch(job: &Job, topics: &OnceLock<Vec<Option<Topic>>>) {
                 Ok(ends) => {
                     job.freshness.note(asked_at_ms, ends);
                     job.settle_freshness();
-                    job.note_trouble(None);
+                    job.note_trouble(Thread::Probe, None);
                     job.signal.wake();
                 }
-                Err(error) if error.code == Code::Unavailable => job.note_trouble(Some(error)),
+                Err(error) if error.code == Code::Unavailable => {
+                    job.note_trouble(Thread::Probe, Some(error))
+                }
                 Err(error) if job.control.check().is_ok() => job.fail(error),
                 Err(_) => {}
             }

@@ -223,7 +223,7 @@ impl Job {
         };
         let error = {
             let flags = self.control.flags();
-            flags.failure.clone().or(flags.trouble.clone())
+            flags.failure.clone().or(flags.troubles.iter().flatten().next().cloned())
         };
         Status {
             name: self.name.clone(),

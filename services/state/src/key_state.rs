@@ -20,8 +20,12 @@ use crate::{BulkLoad, Epoch, Page, Scan, Store, failed, layout};
 pub enum Destination<'a> {
     Bulk(&'a BulkLoad),
     Epoch(&'a Epoch<'a>),
-    /// A reader's query keeps no state, and may hold this many bytes for one key.
-    Nowhere(usize),
+    /// A reader's query keeps no state. It may hold `key_bytes` for one key, and scans for as long as
+    /// `keep_going` lets it.
+    Nowhere {
+        key_bytes: usize,
+        keep_going: &'a (dyn Fn() -> Result<()> + Sync),
+    },
 }
 
 /// Entries of state, and their size before compression.
@@ -147,6 +151,9 @@ impl<'a> KeyState<'a> {
 
     /// Fills the scan's page with up to `most` more entries; false when there are none.
     pub fn next_page(&self, scan: &mut Scan, most: usize) -> Result<bool> {
+        if let Destination::Nowhere { keep_going, .. } = self.destination {
+            keep_going()?;
+        }
         scan.page.clear();
         if !scan.is_done {
             scan.is_done =
@@ -254,7 +261,7 @@ impl<'a> KeyState<'a> {
         let bytes = self.buffer.bytes();
         match self.destination {
             Destination::Epoch(epoch) => epoch.check_room(bytes)?,
-            Destination::Nowhere(limit) if bytes > limit => {
+            Destination::Nowhere { key_bytes: limit, .. } if bytes > limit => {
                 bail!(
                     LimitExceeded,
                     "one key needs more memory than query_memory, which is {} MiB",

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LogLevel,
-    Options, ReadOptions, SliceTransform, WriteBufferManager,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, Env,
+    LogLevel, Options, ReadOptions, SliceTransform, WriteBufferManager,
 };
 use thawline_core::memory::Budget;
 use thawline_core::{Result, parallel};
@@ -19,17 +19,23 @@ pub struct Storage {
     pub budget: Budget,
     cache: Cache,
     memtables: WriteBufferManager,
+    threads: Env,
 }
 
 impl Storage {
-    pub fn new(budget: Budget) -> Self {
+    pub fn new(budget: Budget) -> Result<Self> {
+        // Flushes and compactions take what lookups and epochs leave. If that is too little, RocksDB
+        // slows the writer down, which frees the cores.
+        let mut threads = Env::new().map_err(failed)?;
+        threads.lower_thread_pool_cpu_priority();
+        threads.lower_high_priority_thread_pool_cpu_priority();
         let cache = Cache::new_hyper_clock_cache(budget.cache_bytes(), 0);
         let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(
             budget.memtable_bytes(),
             false,
             cache.clone(),
         );
-        Self { budget, cache, memtables }
+        Ok(Self { budget, cache, memtables, threads })
     }
 
     /// Views are read by whole key or in ranges, so their files need no filter on the prefix.
@@ -50,6 +56,9 @@ impl Storage {
             ));
         }
         options.create_if_missing(true);
+        options.set_env(&self.threads);
+        // A large file synced all at once would hold up the epochs' own syncs.
+        options.set_bytes_per_sync(1 << 20);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_manager(&self.memtables);
         // A restart replays at most about this much of the log.

@@ -45,7 +45,8 @@ fn exercise(state: &mut KeyState, key: u8, model: &mut Model, steps: usize, rand
 fn a_key_reads_like_a_map_through_spills_bulk_load_and_epochs() {
     let directory = tempfile::tempdir().unwrap();
     let spill = Spill { directory: directory.path().into(), budget: Budget::new(1 << 20) };
-    let store = Storage::new(Budget::new(64 << 20)).open(&directory.path().join("store")).unwrap();
+    let store =
+        Storage::new(Budget::new(64 << 20)).unwrap().open(&directory.path().join("store")).unwrap();
     let (mut random, mut model) = (StdRng::seed_from_u64(7), Model::new());
 
     let load = BulkLoad::new(store, directory.path());

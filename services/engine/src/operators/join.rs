@@ -4,6 +4,9 @@
 //! counts each row's matches. The right side's changes are applied first, so a bulk load of a left,
 //! semi or anti join emits only final rows. Both sides are read in pages, however hot the key.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::compute::take;
 use thawline_core::codec::{self, NULL, RowEncoder};
@@ -87,6 +90,8 @@ pub struct Join {
     /// Changes of one side that are being applied, with the weight and the matches of each.
     chunk: Page,
     tallies: Vec<(i64, i64)>,
+    /// Padded right rows of a full join, which the left side's changes may yet take back.
+    held: RefCell<BTreeMap<Vec<u8>, i64>>,
     scan: Scan,
     scratch: Vec<u8>,
 }
@@ -119,6 +124,7 @@ impl Join {
                 .transpose()?,
             chunk: Page::default(),
             tallies: Vec::new(),
+            held: RefCell::default(),
             scan: Scan::default(),
             scratch: Vec::new(),
         })
@@ -137,13 +143,23 @@ impl Join {
             (JoinKind::Left | JoinKind::Full, false) if side == 0 => {
                 out.row(&[row, &self.sides[1].padding], weight)
             }
-            (JoinKind::Full, false) => out.row(&[&self.sides[0].padding, row], weight),
+            (JoinKind::Full, false) => {
+                *self.held.borrow_mut().entry(row.to_vec()).or_default() += weight;
+                if self.held.borrow().len() < BATCH_ROWS { Ok(()) } else { self.release(out) }
+            }
             (JoinKind::Semi, true) | (JoinKind::Anti, false) => out.row(&[row], weight),
             (JoinKind::Mark, _) => {
                 out.row(&[row, &thawline_core::Value::Bool(is_matched).encoded()], weight)
             }
             _ => Ok(()),
         }
+    }
+
+    fn release(&self, out: &mut dyn Emit) -> Result<()> {
+        self.held
+            .take()
+            .into_iter()
+            .try_for_each(|(row, weight)| out.row(&[&self.sides[0].padding, &row], weight))
     }
 
     /// Whether each pair meets the residual condition, the chunk's rows varying fastest.
@@ -336,6 +352,9 @@ impl Operator for Join {
         self.scratch = sub;
         if !self.chunk.is_empty() {
             self.apply_chunk(chunk_side, now_ms, state, out)?;
+        }
+        if self.kind == JoinKind::Full {
+            self.release(out)?;
         }
         if self.sides.iter().all(|side| side.ttl_ms.is_none()) {
             return Ok(());

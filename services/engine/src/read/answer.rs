@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::Instant;
 
-use thawline_core::Result;
+use thawline_core::{Error, Result, error};
 use thawline_state::{Page, Snapshot};
 
 use super::{Access, Bookmark, Constraints};
@@ -19,7 +19,17 @@ pub struct Limits {
     pub is_quick: bool,
 }
 
+pub(super) fn exceeded(limit: &str) -> Error {
+    error!(LimitExceeded, "the query reached its limit on {limit}").with_hint(
+        "Filter on a view's key or an indexed column, or keep this result as a view of the job.",
+    )
+}
+
 impl Limits {
+    pub(crate) fn check_time(&self) -> Result<()> {
+        if Instant::now() > self.deadline { Err(exceeded("time")) } else { Ok(()) }
+    }
+
     /// Limits under which a read takes well under a millisecond, or gives up with no answer.
     pub fn quick(self) -> Self {
         Self { scanned_bytes: self.scanned_bytes.min(16 << 10), is_quick: true, ..self }

@@ -4,6 +4,7 @@ use thawline_core::codec::{ColumnEncoder, RowEncoder};
 use thawline_core::{Result, bail};
 use thawline_sql::plan::SortKey;
 
+use super::Limits;
 use crate::changes::Changes;
 
 pub struct Collector {
@@ -13,7 +14,7 @@ pub struct Collector {
     wanted: usize,
     /// A full join emits a padded row and may take it back, so nothing is final until the end.
     may_retract: bool,
-    memory_bytes: usize,
+    pub limits: Limits,
     /// The sort key and then the row, where the row starts, and its weight.
     rows: Vec<(Vec<u8>, usize, i64)>,
     bytes: usize,
@@ -30,18 +31,9 @@ impl Collector {
         width: usize,
         wanted: usize,
         may_retract: bool,
-        memory_bytes: usize,
+        limits: Limits,
     ) -> Self {
-        Self {
-            order,
-            width,
-            wanted,
-            may_retract,
-            memory_bytes,
-            rows: Vec::new(),
-            bytes: 0,
-            cutoff: None,
-        }
+        Self { order, width, wanted, may_retract, limits, rows: Vec::new(), bytes: 0, cutoff: None }
     }
 
     pub fn take_as_ordered(&mut self) {
@@ -81,11 +73,11 @@ impl Collector {
             self.rows.truncate(self.wanted);
             self.bytes = self.rows.iter().map(|(entry, ..)| entry.len() + ROW_OVERHEAD).sum();
         }
-        if self.bytes > self.memory_bytes {
+        if self.bytes > self.limits.memory_bytes {
             bail!(
                 LimitExceeded,
                 "ordering the result needs more memory than query_memory, which is {} MiB",
-                self.memory_bytes >> 20
+                self.limits.memory_bytes >> 20
             );
         }
         Ok(())

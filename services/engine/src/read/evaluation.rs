@@ -6,17 +6,16 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Instant;
 
 use thawline_core::sort::KeyRange;
 use thawline_core::table::{Scan, SourceColumn};
-use thawline_core::{Code, Error, Result, codec, error};
+use thawline_core::{Code, Result, codec};
 use thawline_expr::{Expr, evaluate_constant};
 use thawline_sql::plan::{Join, JoinKind, NodeId, Plan, SortKey, Step, View};
 use thawline_state::layout::HASH_BYTES;
 use thawline_state::{Destination, Snapshot};
 
-use super::answer::Meter;
+use super::answer::{Meter, exceeded};
 use super::constraints::Restriction;
 use super::{Access, Collector, Constraints, Limits};
 use crate::Engine;
@@ -53,12 +52,6 @@ pub fn moved_order(
             })
         })
         .collect()
-}
-
-fn exceeded(limit: &str) -> Error {
-    error!(LimitExceeded, "the query reached its limit on {limit}").with_hint(
-        "Filter on a view's key or an indexed column, or keep this result as a view of the job.",
-    )
 }
 
 struct Evaluation<'a> {
@@ -179,17 +172,12 @@ impl Evaluation<'_> {
             }
         }
         if node.step.is_keyed() {
-            let report = |_| {
-                if Instant::now() > self.limits.deadline { Err(exceeded("time")) } else { Ok(()) }
+            let keep_going = || self.limits.check_time();
+            let destination = Destination::Nowhere {
+                key_bytes: self.limits.memory_bytes,
+                keep_going: &keep_going,
             };
-            self.engine.reduce(
-                id,
-                Pass {
-                    destination: Destination::Nowhere(self.limits.memory_bytes),
-                    now_ms: 0,
-                    report: &report,
-                },
-            )?;
+            self.engine.reduce(id, Pass { destination, now_ms: 0, report: &|_| keep_going() })?;
         }
         Ok(())
     }

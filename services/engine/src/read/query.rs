@@ -211,7 +211,7 @@ impl Prepared {
             self.query.fields.len(),
             wanted,
             may_retract,
-            limits.memory_bytes,
+            *limits,
         );
         let flow = Dataflow::new(nodes, self.plan.zone(), spill.clone())?;
         let mut collector = evaluate(

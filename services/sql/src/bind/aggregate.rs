@@ -7,7 +7,7 @@ use super::Binder;
 use super::expression::place;
 use super::rank::no_arrival_order;
 use super::scope::{Grouping, Scope};
-use crate::plan::{Aggregate, AggregateCall, Function, NodeId, Step};
+use crate::plan::{Aggregate, AggregateCall, Function, JoinKind, NodeId, Step};
 use crate::syntax::MAX_GROUPING_SETS;
 use crate::syntax::ast::{self, Form, Item, Modifiers, Select};
 
@@ -340,16 +340,52 @@ impl Binder<'_> {
         let counts = (0..calls.calls.len())
             .filter(|call| calls.calls[*call].function == Function::Count)
             .map(|call| calls.first + call);
-        let global_counts = select.group_by.is_empty().then(|| counts.collect());
+        let counts: Vec<_> = counts.collect();
+        let is_padded = self.is_batch() && correlated.is_empty() && calls.is_global;
         let first_correlated = step_keys.len();
         let step = Aggregate { keys: [step_keys, correlated].concat(), calls: calls.calls, ttl_ms };
         scope.relation.node = self.graph.add(Step::Aggregate(step), &[input])?;
+        if is_padded {
+            scope.relation.node =
+                self.pad_totals(scope.relation.node, &sets, keys.len(), &counts)?;
+        }
+        let global_counts = (select.group_by.is_empty() && !is_padded).then_some(counts);
         self.move_correlation(scope, first_correlated);
         scope.grouping = Some(Grouping {
             keys: keys.into_iter().zip(self.graph[scope.relation.node].columns()).collect(),
             global_counts,
         });
         Ok(())
+    }
+
+    /// In batch SQL, a grouping set without keys has its row even when there is no input.
+    fn pad_totals(
+        &mut self,
+        groups: NodeId,
+        sets: &[Vec<usize>],
+        keys: usize,
+        counts: &[usize],
+    ) -> Result<NodeId> {
+        let fields = &self.graph[groups].fields;
+        let row = |set: usize| -> Vec<_> {
+            let value = |column| {
+                if counts.contains(&column) {
+                    Some(0)
+                } else {
+                    (column == keys && sets.len() > 1).then_some(set as i64)
+                }
+            };
+            fields
+                .iter()
+                .enumerate()
+                .map(|(column, field)| Expr::literal(value(column), field.ty.kind.clone()))
+                .collect()
+        };
+        let rows: Vec<_> = (0..sets.len()).filter(|set| sets[*set].is_empty()).map(row).collect();
+        let types = rows[0].iter().map(|value| value.ty.clone()).collect();
+        let totals = self.graph.add(Step::Values { rows, types }, &[])?;
+        let missing = self.graph.join(JoinKind::Anti, [totals, groups], Vec::new(), [None; 2])?;
+        self.graph.add(Step::Union, &[groups, missing])
     }
 
     /// The distinct keys, and each grouping set as indexes into them.

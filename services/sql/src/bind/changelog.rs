@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use thawline_core::table::{Change, ORDER_TYPE, SourceColumn};
-use thawline_core::{Kind, Result, Value, bail, error};
+use thawline_core::table::{Change, SourceColumn};
+use thawline_core::{Kind, Result, bail, error};
 use thawline_expr::{Expr, call, cast};
 
 use super::Binder;
@@ -218,6 +218,11 @@ impl Binder<'_> {
     }
 }
 
+/// Stands in a log for the order of rows that have none.
+fn no_order() -> Expr {
+    Expr::boolean(true)
+}
+
 /// A node that appends a row for every change of `id`: its columns, the kind of change, its order.
 fn log_of(graph: &mut Graph, id: NodeId, known: &mut HashMap<NodeId, NodeId>) -> Result<NodeId> {
     if let Some(log) = known.get(&id) {
@@ -268,6 +273,9 @@ fn log_of(graph: &mut Graph, id: NodeId, known: &mut HashMap<NodeId, NodeId>) ->
         }
         Step::Aggregate(_) | Step::Rank(_) => {
             let log = log_of(graph, node.inputs[0], known)?;
+            if suffix(graph, log)[1].ty == no_order().ty {
+                return Err(no_arrival_order("TO_CHANGELOG of an aggregate or a Top-N"));
+            }
             graph.add(Step::Log(node.step.clone().into()), &[log])?
         }
         Step::Log(_) => graph.project(
@@ -286,11 +294,7 @@ fn log_of(graph: &mut Graph, id: NodeId, known: &mut HashMap<NodeId, NodeId>) ->
             graph.add(Step::Union, &logs)?
         }
         _ if node.is_updating => return Err(no_arrival_order("TO_CHANGELOG")),
-        _ => graph.project(
-            id,
-            [node.columns(), vec![insert, Expr::literal(Value::Decimal(0), ORDER_TYPE.kind)]]
-                .concat(),
-        )?,
+        _ => graph.project(id, [node.columns(), vec![insert, no_order()]].concat())?,
     };
     known.insert(id, log);
     Ok(log)

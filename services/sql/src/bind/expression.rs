@@ -55,9 +55,13 @@ impl Binder<'_> {
             let ungrouped = self.expression(expr, scope);
             scope.grouping = grouping;
             match (scope.over_groups(ungrouped?), &expr.form) {
-                (Some(bound), _) => return Ok(bound),
+                (Some(key), _) if key.as_column().is_some() => return Ok(key),
+                // Grouping sets can make NULL the row whose field this is.
+                (Some(field), Form::Name(_)) => {
+                    return Ok(Expr { ty: field.ty.or_null(), ..field });
+                }
                 (None, Form::Name(parts)) => return Err(scope::not_grouped(parts)),
-                (None, _) => {}
+                _ => {}
             }
         }
         self.form(expr, scope).map_err(|error| error.at(expr.at))

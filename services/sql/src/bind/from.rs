@@ -138,6 +138,14 @@ impl Binder<'_> {
         from: &From,
     ) -> Result<(Relation, Vec<Expr>)> {
         let selected = self.query(query, Some(&Scope::new(left.clone(), None)))?;
+        // In a job, Flink's rule holds: an aggregate without input has no row.
+        if self.is_batch() && selected.always_has_a_row() {
+            return Err(error!(
+                Unsupported,
+                "LATERAL with an aggregate that has no GROUP BY is not supported in a query"
+            )
+            .with_hint("Write it as a subquery in the select list."));
+        }
         let selected = self.settle(selected)?;
         let (mut relation, input) = (selected.relation, selected.correlation);
         let own_width = self.graph.width(relation.node);

@@ -152,6 +152,7 @@ impl Binder<'_> {
         };
         let (limit, offset) = (count(&query.limit)?, count(&query.offset)?.unwrap_or(0));
         let last = match limit {
+            Some(1..) if offset == 0 && selected.global.is_some() => return Ok(selected),
             Some(limit) => limit.saturating_add(offset),
             None if offset == 0 => return Ok(selected),
             None if self.is_batch() => i64::MAX,

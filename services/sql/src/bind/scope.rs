@@ -184,7 +184,7 @@ impl<'a> Scope<'a> {
     pub fn over_groups(&self, expr: Expr) -> Option<Expr> {
         let Some(grouping) = &self.grouping else { return Some(expr) };
         let mut is_covered = true;
-        let mut restated = expr.replace(&mut |part| {
+        let restated = expr.replace(&mut |part| {
             let is_key = |key: &Expr| key == part || key.as_column().is_some() && key.op == part.op;
             let found = grouping
                 .keys
@@ -194,15 +194,6 @@ impl<'a> Scope<'a> {
             is_covered &= found.is_some() || part.as_column().is_none();
             found
         });
-        // Grouping sets make a key NULL.
-        if restated.any(&|part| part.as_column().is_some() && part.ty.nullable)
-            && restated.args != expr.args
-        {
-            restated.ty.nullable |= grouping
-                .keys
-                .iter()
-                .any(|(key, over_groups)| over_groups.ty.nullable && !key.ty.nullable);
-        }
         is_covered.then_some(restated)
     }
 

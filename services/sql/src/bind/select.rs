@@ -28,6 +28,13 @@ pub struct Global {
     pub having: Option<Expr>,
 }
 
+impl Selected {
+    /// As in Flink, a count that is not correlated has no row, and so is NULL, until it has input.
+    pub fn always_has_a_row(&self) -> bool {
+        self.global.is_some() && !self.correlation.is_empty()
+    }
+}
+
 impl From<Relation> for Selected {
     fn from(relation: Relation) -> Self {
         Self { relation, correlation: Vec::new(), global: None, order_by: Vec::new() }
@@ -93,13 +100,6 @@ impl Binder<'_> {
 
     /// Applies what a global aggregate left open. Flink's streams give it no row until it has input.
     pub fn settle(&mut self, mut selected: Selected) -> Result<Selected> {
-        if self.is_batch() && selected.correlation.is_empty() && selected.global.is_some() {
-            let unit = self.graph.unit()?;
-            let mut scope = Scope::new(Relation::of(&self.graph, unit), None);
-            let (columns, having) = self.attach_global(selected, &mut scope)?;
-            let node = self.graph.filter(scope.relation.node, having.into_iter().collect())?;
-            return Ok(Relation { node, columns, order: None }.into());
-        }
         let having = selected.global.take().and_then(|global| global.having);
         selected.relation.node =
             self.graph.filter(selected.relation.node, having.into_iter().collect())?;
@@ -146,6 +146,7 @@ impl Binder<'_> {
             .chain(select.windows.iter().flat_map(|(_, window)| window.exprs()))
             .collect();
         self.group(select, &late_exprs, ttl_ms, &mut scope)?;
+        let groups = scope.relation.node;
         let windows = super::rank::window_calls(&late_exprs);
         let is_only_group = windows.is_empty() && select.qualify.is_none();
         let counts = scope
@@ -179,6 +180,15 @@ impl Binder<'_> {
         scope.relation.columns = columns;
         if select.distinct && counts.is_none() {
             self.distinct(&mut scope, &mut order_by, ttl_ms)?;
+        }
+        let is_correlated_total = !scope.correlation.is_empty()
+            && scope.grouping.as_ref().is_some_and(|grouping| grouping.global_counts.is_some());
+        if is_correlated_total && scope.relation.node != groups {
+            return Err(error!(
+                Unsupported,
+                "a subquery or window beside a correlated aggregate is not supported"
+            )
+            .with_hint("Move it to the enclosing query."));
         }
         let global = counts.map(|counts| Global { counts, having });
         Ok(Selected { relation: scope.relation, correlation: scope.correlation, global, order_by })

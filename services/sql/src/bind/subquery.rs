@@ -118,7 +118,7 @@ impl Binder<'_> {
     }
 
     /// Gives each of the scope's rows a global aggregate's one row, even where that had no input.
-    pub(super) fn attach_global(
+    fn attach_global(
         &mut self,
         selected: Selected,
         scope: &mut Scope,
@@ -136,17 +136,12 @@ impl Binder<'_> {
         Ok((relation.columns, global.having.as_ref().map(restate)))
     }
 
-    /// As in Flink, a count that is not correlated has no row, and so is NULL, until it has input.
-    fn always_has_a_row(&self, selected: &Selected) -> bool {
-        selected.global.is_some() && (self.is_batch() || !selected.correlation.is_empty())
-    }
-
     pub(super) fn scalar_subquery(&mut self, query: &Query, scope: &mut Scope) -> Result<Expr> {
         let selected = self.query(query, Some(scope))?;
         if selected.relation.columns.len() != 1 {
             bail!(InvalidSql, "a subquery that gives a value must select one column");
         }
-        if self.always_has_a_row(&selected) {
+        if selected.always_has_a_row() {
             let (mut columns, having) = self.attach_global(selected, scope)?;
             let value = columns.remove(0).expr;
             return call(
@@ -268,7 +263,7 @@ impl Binder<'_> {
             return Ok(false);
         }
         let (selected, operands) = self.tested(test, scope)?;
-        if self.always_has_a_row(&selected) {
+        if selected.always_has_a_row() {
             let answer = self.test_one_row(test, selected, &operands, scope)?;
             scope.relation.node = self.graph.filter(
                 scope.relation.node,
@@ -293,7 +288,7 @@ impl Binder<'_> {
     /// The three-valued answer of a subquery test.
     pub(super) fn subquery_test(&mut self, test: &ast::Expr, scope: &mut Scope) -> Result<Expr> {
         let (selected, operands) = self.tested(test, scope)?;
-        if self.always_has_a_row(&selected) {
+        if selected.always_has_a_row() {
             return self.test_one_row(test, selected, &operands, scope);
         }
         let selected = self.settle(selected)?;

@@ -113,10 +113,23 @@ impl Graph {
                     (side_of(&conjunct.args[0]), side_of(&conjunct.args[1]))
                 && first != second
             {
-                let key = JoinKey {
-                    sides: [local(&conjunct.args[first]), local(&conjunct.args[second])],
-                    nulls_match,
+                // A key is computed for every row, so one that can fail stays behind its guards.
+                let guarded = |key: &Expr, side| {
+                    let guards =
+                        rest.iter().filter(|guard| side_of(guard) == Some(side)).cloned().collect();
+                    match Expr::all(guards).filter(|_| key.can_fail() && !nulls_match) {
+                        Some(guard) => thawline_expr::call(
+                            "CASE",
+                            vec![guard, key.clone(), Expr::null(key.ty.kind.clone())],
+                        ),
+                        None => Ok(key.clone()),
+                    }
                 };
+                let sides = [
+                    local(&guarded(&conjunct.args[first], 0)?),
+                    local(&guarded(&conjunct.args[second], 1)?),
+                ];
+                let key = JoinKey { sides, nulls_match };
                 keys.extend((!keys.contains(&key)).then_some(key));
             } else if let Some(side) = side_of(&conjunct)
                 .filter(|side| !kind.keeps_unmatched(*side) && !conjunct.can_fail())

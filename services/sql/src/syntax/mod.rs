@@ -272,8 +272,7 @@ impl Parser {
 
 /// The refusal for everything that needs watermarks.
 pub fn needs_event_time(what: &str) -> Error {
-    error!(Unsupported, "{what} is not supported: Thawline has no event-time operators yet")
-        .with_hint(
-            "GROUP BY FLOOR(event_time TO HOUR) keeps totals per period without a watermark.",
-        )
+    error!(Unsupported, "{what} is not supported: it needs watermarks").with_hint(
+        "GROUP BY FLOOR(event_time TO HOUR) keeps totals per period without a watermark.",
+    )
 }
