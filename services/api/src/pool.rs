@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use thawline_core::parallel::{self, Priority, STACK_BYTES};
+use thawline_core::parallel::{self, Duty, STACK_BYTES};
 use thawline_core::{Result, bail, error};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -44,7 +44,7 @@ impl Pool {
         let (answer, answered) = oneshot::channel();
         std::thread::Builder::new().name("query".into()).stack_size(STACK_BYTES).spawn(
             move || {
-                parallel::give_way(Priority::Query);
+                parallel::take_up(Duty::Query);
                 let outcome = work();
                 drop(permit);
                 _ = answer.send(outcome);

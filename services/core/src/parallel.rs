@@ -11,21 +11,32 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// How far a thread stands behind those that answer lookups, as a Unix niceness.
+/// What a thread is for, which decides who has a core first.
 #[derive(Clone, Copy)]
-pub enum Priority {
-    Job = 5,
-    Query = 10,
+pub enum Duty {
+    Lookups,
+    Job,
+    Query,
 }
 
-/// Lowers the priority of this thread and of those that it starts. Only Linux has one per thread.
-pub fn give_way(priority: Priority) {
-    if cfg!(target_os = "linux") {
-        #[allow(unsafe_code, reason = "the standard library cannot set a thread's priority")]
-        // SAFETY: `nice` takes a number and touches no memory.
-        unsafe {
-            libc::nice(priority as i32);
-        }
+/// Tells the scheduler the duty of this thread, and of those that it starts. Only Linux listens. From
+/// 6.12 on, a thread that asks for a short time slice may interrupt one with a long one.
+pub fn take_up(duty: Duty) {
+    let (niceness, slice_us) = match duty {
+        Duty::Lookups => (0, 100),
+        Duty::Job => (5, 20_000),
+        Duty::Query => (10, 20_000),
+    };
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code, reason = "the standard library cannot set a thread's priority")]
+    // SAFETY: the attributes are plain numbers, for which zero is valid, and outlive the call.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        attributes.size = size_of_val(&attributes) as u32;
+        attributes.sched_nice = libc::getpriority(libc::PRIO_PROCESS, 0) + niceness;
+        attributes.sched_runtime = slice_us * 1_000;
+        // A refusal only costs latency.
+        libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
     }
 }
 

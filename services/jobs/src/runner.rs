@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use thawline_core::parallel::{self, Priority, STACK_BYTES};
+use thawline_core::parallel::{self, Duty, STACK_BYTES};
 use thawline_core::{Code, Result, error};
 use thawline_hybrid::Topic;
 use thawline_state::Store;
@@ -29,7 +29,7 @@ pub fn spawn(job: Arc<Job>, store: Option<Store>) -> Result<Receiver<()>> {
     let (watched, watched_topics) = (job.clone(), topics.clone());
     thread::Builder::new().name("probe".into()).spawn(move || watch(&watched, &watched_topics))?;
     thread::Builder::new().name("job".into()).stack_size(STACK_BYTES).spawn(move || {
-        parallel::give_way(Priority::Job);
+        parallel::take_up(Duty::Job);
         supervise(&job, store, &topics);
         if job.control.flags().is_deleted {
             job.published.store(None);

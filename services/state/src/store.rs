@@ -24,11 +24,10 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(budget: Budget) -> Result<Self> {
-        // Flushes and compactions take what lookups and epochs leave. If that is too little, RocksDB
-        // slows the writer down, which frees the cores.
+        // Compactions take what lookups and epochs leave. If that is too little, RocksDB slows the
+        // writer down, which frees the cores.
         let mut threads = Env::new().map_err(failed)?;
         threads.lower_thread_pool_cpu_priority();
-        threads.lower_high_priority_thread_pool_cpu_priority();
         let cache = Cache::new_hyper_clock_cache(budget.cache_bytes(), 0);
         let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(
             budget.memtable_bytes(),
@@ -59,6 +58,9 @@ impl Storage {
         options.set_env(&self.threads);
         // A large file synced all at once would hold up the epochs' own syncs.
         options.set_bytes_per_sync(1 << 20);
+        // Syncing a log that is written over needs no update of the file system's journal.
+        options.set_recycle_log_file_num(2);
+        options.set_avoid_unnecessary_blocking_io(true);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_manager(&self.memtables);
         // A restart replays at most about this much of the log.

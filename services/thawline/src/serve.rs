@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use thawline_api::{Keys, Server};
 use thawline_core::memory::Budget;
-use thawline_core::parallel::STACK_BYTES;
+use thawline_core::parallel::{self, Duty, STACK_BYTES};
 use thawline_core::{Result, error};
 use thawline_jobs::{Jobs, Secrets};
 use tokio::runtime::Runtime;
@@ -72,6 +72,7 @@ pub fn runtime() -> Result<Runtime> {
     Ok(tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
+        .on_thread_start(|| parallel::take_up(Duty::Lookups))
         .build()?)
 }
 
