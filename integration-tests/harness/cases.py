@@ -33,7 +33,7 @@ class Case:
     def check_columns(self, columns: list[Json]) -> None:
         actual = [(column["name"], column["type"]) for column in columns]
         expected = [(column["name"], column["type"]) for column in self.columns]
-        if "SUM(" in self.query.upper() and len(actual) == len(expected):
+        if re.search(r"SUM(0`)?\(", self.query.upper()) and len(actual) == len(expected):
             # SUM of a small integer is BIGINT here, and so is what is computed from it.
             widened = [(name, _SMALL_INTEGER.sub("BIGINT", kind)) for name, kind in expected]
             expected = [

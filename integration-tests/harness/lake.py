@@ -5,10 +5,12 @@ import shutil
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import pyarrow as pa
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.io.pyarrow import write_file
+from pyiceberg.io.pyarrow import ArrowProjectionVisitor, write_file
 from pyiceberg.table import Table, Transaction, WriteTask
 
 from harness.sql import with_clause
@@ -72,9 +74,27 @@ def _append(transaction: Transaction, files: Sequence[pa.Table]) -> None:
         WriteTask(write_id, index, metadata.schema(), [_one_batch(rows)])
         for index, rows in enumerate(files)
     )
-    with transaction.update_snapshot().fast_append() as snapshot:
+    with (
+        mock.patch.object(ArrowProjectionVisitor, "list", _list_with_its_nulls),
+        transaction.update_snapshot().fast_append() as snapshot,
+    ):
         for data_file in write_file(transaction._table.io, metadata, tasks):
             snapshot.append_data_file(data_file)
+
+
+_project_list = ArrowProjectionVisitor.list
+
+
+def _list_with_its_nulls(
+    visitor: ArrowProjectionVisitor, kind: Any, lists: Any, values: Any
+) -> Any:
+    """PyIceberg writes a NULL list of structs as an empty one, which the topic does not hold."""
+    projected = _project_list(visitor, kind, lists, values)
+    if projected is None or projected.null_count == lists.null_count:
+        return projected
+    return type(projected).from_arrays(
+        projected.offsets, projected.values, type=projected.type, mask=lists.is_null()
+    )
 
 
 def _one_batch(rows: pa.Table) -> pa.RecordBatch:

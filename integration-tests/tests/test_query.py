@@ -175,10 +175,19 @@ def test_mistakes_in_sql_say_where_and_what_to_try(client: Client) -> None:
     client.query("SELECT total / (orders - 1) FROM shop.spend").error(422, "bad_record")
 
 
-@pytest.mark.parametrize("params", [[], [1, 2], ["one"], [[1]], [{"a": 1}], [2**64]], ids=str)
+@pytest.mark.parametrize("params", [[], [1, 2], ["one"], [[1]], [{"a": 1}]], ids=str)
 def test_parameters_that_do_not_fit_are_refused(client: Client, params: list[Any]) -> None:
     sql = "SELECT * FROM shop.spend WHERE customer = $1"
     client.query(sql, *params).error(400, "bad_request")
+
+
+def test_a_parameter_beyond_its_columns_range_does_not_wrap(client: Client) -> None:
+    def count(condition: str, *params: Any) -> int:
+        sql = f"SELECT COUNT(*) AS n FROM shop.spend WHERE {condition}"
+        return int(client.query(sql, *params).json()["rows"][0]["n"])
+
+    assert count("customer = $1", 2**64 + 1) == 0
+    assert count("customer < $1", 2**64) == count("customer IS NOT NULL") > 0
 
 
 def test_malformed_bodies_are_refused(client: Client) -> None:
