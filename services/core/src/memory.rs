@@ -25,6 +25,12 @@ impl Budget {
         self.total_bytes / 8
     }
 
+    /// How much of a job's files is read into the page cache as it starts to serve. That cache is
+    /// outside the budget, but a machine is assumed to have about as much again.
+    pub fn read_ahead_bytes(&self) -> usize {
+        self.total_bytes
+    }
+
     /// What one Kafka consumer may fetch ahead, and what one live epoch reads.
     pub fn fetch_bytes(&self) -> usize {
         (self.total_bytes / 64).clamp(MIB, 64 * MIB)

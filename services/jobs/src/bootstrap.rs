@@ -94,7 +94,7 @@ pub fn run(job: &Job, topics: &Topics) -> Result<Store> {
 
     std::fs::rename(&staging, job.state_directory())?;
     stored::sync_directory(&node.directories.states)?;
-    let store = node.storage.open(&job.state_directory())?;
+    let store = node.storage.open_to_serve(&job.state_directory())?;
     job.publish(&store, &progress, &Committed::default());
     job.freshness.nudge.wake();
     tracing::info!(job = job.name, rows = progress.records, ?read_in, took = ?started.elapsed(), "history is loaded");

@@ -79,7 +79,9 @@ impl Job {
     ) -> (Self, Option<Store>) {
         let directory = node.directories.states.join(&definition.generation);
         let reopen = || {
-            node.storage.open(&directory).and_then(|store| Ok((stored::read_store(&store)?, store)))
+            node.storage
+                .open_to_serve(&directory)
+                .and_then(|store| Ok((stored::read_store(&store)?, store)))
         };
         let (reopened, mut defect) = match directory.exists().then(reopen).transpose() {
             Ok(reopened) => (reopened, None),

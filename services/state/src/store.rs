@@ -1,15 +1,19 @@
 //! Opens a job's RocksDB, and reads it.
 
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, Env,
     LogLevel, Options, ReadOptions, SliceTransform, WriteBufferManager,
 };
+use thawline_core::Result;
 use thawline_core::memory::Budget;
-use thawline_core::{Result, parallel};
+use thawline_core::parallel::{self, Duty};
 
 use crate::{failed, layout};
 
@@ -82,6 +86,30 @@ impl Storage {
             storage: self.clone(),
         })
     }
+
+    /// Also warms the store's files in the background. RocksDB drops bulk-loaded files from the page
+    /// cache, so the first live epochs would otherwise wait for the disk once for each key.
+    pub fn open_to_serve(&self, directory: &Path) -> Result<Store> {
+        let store = self.open(directory)?;
+        let (directory, limit) = (directory.to_owned(), self.budget.read_ahead_bytes() as u64);
+        // It fails if the job is deleted or a file compacted away, which costs at most latency.
+        thread::Builder::new()
+            .name("read-ahead".into())
+            .spawn(move || read_ahead(&directory, limit))?;
+        Ok(store)
+    }
+}
+
+/// Reads up to `limit` bytes of the SST files in `directory`, for the operating system to cache.
+fn read_ahead(directory: &Path, mut limit: u64) -> io::Result<()> {
+    parallel::take_up(Duty::Query);
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "sst") {
+            limit -= io::copy(&mut File::open(path)?.take(limit), &mut io::sink())?;
+        }
+    }
+    Ok(())
 }
 
 /// Closes when it and its last snapshot are dropped.
