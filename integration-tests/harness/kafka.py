@@ -82,6 +82,9 @@ class Kafka:
     def new_producer(self, transactional_id: str | None = None) -> Producer:
         settings = self.settings() | {
             "enable.idempotence": True,
+            # A new partition may refuse one batch and take the next. The first would then be
+            # reported as delivered, with no offset.
+            "max.in.flight.requests.per.connection": 1,
             "linger.ms": 1,
             "queue.buffering.max.messages": 0,
         }
