@@ -10,6 +10,7 @@ import pytest
 from harness.environment import BINARY, LOOPBACK
 from harness.kafka import Kafka
 from harness.lake import Lake
+from harness.s3 import S3
 from harness.scenario import Scenario
 from harness.server import Server
 from harness.source import Encoding, Source
@@ -24,6 +25,14 @@ def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
     directory = tmp_path_factory.mktemp("kafka")
     with Kafka(directory) as broker:
         yield broker
+    shutil.rmtree(directory / "data")
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory: pytest.TempPathFactory) -> Iterator[S3]:
+    directory = tmp_path_factory.mktemp("s3")
+    with S3(directory) as server:
+        yield server
     shutil.rmtree(directory / "data")
 
 
