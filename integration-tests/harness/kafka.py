@@ -46,10 +46,13 @@ class Record:
     partition: int = 0
     timestamp_ms: int | None = None
     offset: int = -1
+    headers: list[tuple[str, str | bytes | None]] | None = None
 
 
 class Kafka:
     """A broker from scripts/stack on free ports, with its files under `directory`."""
+
+    replication = 1
 
     def __init__(self, directory: Path) -> None:
         port, controller_port = free_ports(2)
@@ -119,7 +122,9 @@ class Kafka:
         return topics
 
     def create(self, topics: list["Topic"]) -> None:
-        requests = [NewTopic(t.name, t.partitions, 1, config=t.config) for t in topics]
+        requests = [
+            NewTopic(t.name, t.partitions, self.replication, config=t.config) for t in topics
+        ]
         for future in self.admin.create_topics(requests).values():
             future.result()
         for topic in topics:
@@ -167,9 +172,10 @@ class Topic:
         self.kafka.admin.create_partitions([request])[self.name].result()
         self.await_partitions()
 
-    def produce(self, records: Iterable[Record]) -> list[Record]:
+    def produce(self, records: Iterable[Record], producer: Producer | None = None) -> list[Record]:
         """Return once the broker has acknowledged every record."""
-        return self._remember(self._send(self.kafka.producer, records))
+        producer = self.kafka.producer if producer is None else producer
+        return self._remember(self._send(producer, records))
 
     @contextmanager
     def transaction(self, records: Iterable[Record], *, commit: bool) -> Iterator[list[Record]]:
@@ -253,6 +259,7 @@ class Topic:
                 key=_encode(record.key),
                 partition=record.partition,
                 timestamp=record.timestamp_ms,
+                headers=record.headers or [],
                 on_delivery=partial(delivered, record),
             )
         if producer.flush(TIMEOUT_SECONDS):

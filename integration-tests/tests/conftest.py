@@ -8,9 +8,12 @@ from pathlib import Path
 import pytest
 
 from harness.environment import BINARY, LOOPBACK
+from harness.fleet import Fleet
 from harness.kafka import Kafka
 from harness.lake import Lake
+from harness.proxy import Proxy
 from harness.s3 import S3
+from harness.registry import Registry
 from harness.scenario import Scenario
 from harness.server import Server
 from harness.source import Encoding, Source
@@ -34,6 +37,12 @@ def s3(tmp_path_factory: pytest.TempPathFactory) -> Iterator[S3]:
     with S3(directory) as server:
         yield server
     shutil.rmtree(directory / "data")
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Registry]:
+    with Registry(tmp_path_factory.mktemp("registry")) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +71,19 @@ def unstarted_server(binary: Path, tmp_path: Path) -> Iterator[Server]:
 def server(unstarted_server: Server) -> Server:
     unstarted_server.start()
     return unstarted_server
+
+
+@pytest.fixture
+def proxy(s3: S3) -> Iterator[Proxy]:
+    with Proxy(s3.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def fleet(binary: Path, s3: S3, proxy: Proxy, tmp_path: Path) -> Iterator[Fleet]:
+    """Replicas that reach a new bucket through `proxy`."""
+    with Fleet(tmp_path, s3.bucket(), s3.environment(proxy.endpoint)) as fleet:
+        yield fleet
 
 
 @pytest.fixture
