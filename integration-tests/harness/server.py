@@ -27,6 +27,8 @@ class Server:
         self.environment = environment or {}
         self.listen = f"{LOOPBACK}:0"
         self.url = ""
+        # A command that executes the server in its own place, such as nsenter.
+        self.launcher: list[str] = []
         self._log_path = directory / "server.log"
         self._log_path.touch()
         self._process: subprocess.Popen[str] | None = None
@@ -67,7 +69,7 @@ class Server:
         command = [str(BINARY), "serve", "--listen", self.listen, "--data-dir", str(self.data_dir)]
         with self._log_path.open("a") as log:
             self._process = subprocess.Popen(
-                command + self.arguments,
+                self.launcher + command + self.arguments,
                 env=child_environment(self.environment),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

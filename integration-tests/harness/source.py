@@ -86,6 +86,14 @@ class Source:
         if layout is Layout.VERSIONS:
             self.options["history.op-column"] = OP_COLUMN
 
+    def archive_more(self, records: Iterable[Record] | None = None) -> None:
+        """Add a snapshot with those of these records that lie beyond the seam."""
+        layout = Layout.VERSIONS if self.encoding is Encoding.UPSERT else Layout.PAYLOADS
+        offered = self.topic.records if records is None else records
+        new = [r for r in self._kept(offered, layout) if r.offset >= self.seams.get(r.partition, 0)]
+        self.lake.append(self.lake_name, [self.history_rows(new, layout)])
+        self.seams |= {partition: last + 1 for partition, last in last_offsets(new).items()}
+
     def expire_archived(self, overlap: int = 0) -> None:
         """Delete from Kafka what the lake holds, so that only the lake can supply it."""
         for partition, seam in self.seams.items():
