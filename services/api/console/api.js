@@ -45,6 +45,14 @@ export async function controlJob(job, action) {
   await call("POST", `${jobPath(job)}/${action}`);
 }
 
+/**
+ * Ends once the checkpoint is stored.
+ * @param {string} job
+ */
+export async function checkpointJob(job) {
+  await call("POST", `${jobPath(job)}/checkpoints`);
+}
+
 /** @param {string} job */
 export async function deleteJob(job) {
   await call("DELETE", jobPath(job));

@@ -1,7 +1,7 @@
 // One job: its state and controls, throughput and lag, seams, plan and views.
 
-/** @import { Job, Page } from "./types.js" */
-import { controlJob, deleteJob, fetchPlan, problemOf } from "./api.js";
+/** @import { Change, Job, Page } from "./types.js" */
+import { checkpointJob, controlJob, deleteJob, fetchPlan, problemOf } from "./api.js";
 import { chart } from "./chart.js";
 import { ask } from "./dialog.js";
 import { html, patch } from "./dom.js";
@@ -35,6 +35,8 @@ export class JobPage {
   /** @type {PlanGraph | undefined} */
   #graph;
   #needsPlan = true;
+  #outline = "";
+  #isCheckpointing = false;
   #name;
   #refresh;
 
@@ -59,15 +61,21 @@ export class JobPage {
       patch(this.#notices, html("p", { class: "card empty" }, "There is no job of this name."));
       return;
     }
+    // The job's own error repeats that of a failed change, which the change's card shows.
+    const isOfChange = job.change?.error && job.error?.message.includes(job.change.error.message);
     patch(
       this.#notices,
-      job.error && problemNotice(job.error),
+      job.error && !isOfChange && problemNotice(job.error),
       warningNotices(job.warnings),
       job.progress && !job.error && html("div", { class: "card" }, progressBar(job.progress)),
+      job.change && this.#changeCard(job.change),
     );
     patch(this.#activity, activity(job));
     patch(this.#views, job.views.length > 0 && card("Views", viewDescriptions(job)));
     this.#graph?.update(job.operators ?? []);
+    const outline = outlineOf(job);
+    if (outline !== this.#outline) this.#needsPlan = true;
+    this.#outline = outline;
     if (this.#needsPlan) void this.#loadPlan(job);
   }
 
@@ -82,14 +90,52 @@ export class JobPage {
         Records: exact(job.records),
         Staleness: duration(job.staleness_ms),
         State: stateBytes ? bytes(stateBytes) : null,
+        ...checkpointFacts(job),
       }),
       html(
         "button",
         { type: "button", class: "last", onclick: toggle },
         isStopped ? "Resume" : "Pause",
       ),
+      html(
+        "button",
+        { type: "button", onclick: () => this.#checkpoint() },
+        this.#isCheckpointing ? "Checkpointing…" : "Checkpoint",
+      ),
       html("button", { type: "button", class: "danger", onclick: () => this.#delete() }, "Delete"),
     ];
+  }
+
+  /** @param {Change} change */
+  #changeCard(change) {
+    const hasFailed = change.state === "failed";
+    const retry = () => this.#act(() => controlJob(this.#name, "resume"));
+    const outlook = hasFailed
+      ? "The old script goes on serving. To drop the change, submit the old script again."
+      : "The old script serves until this one has caught up.";
+    return card(
+      "Changed script",
+      html(
+        "div",
+        { class: "stack" },
+        html(
+          "div",
+          { class: "row" },
+          stateBadge(change),
+          html("span", { class: "muted" }, outlook),
+          hasFailed && html("button", { type: "button", class: "last", onclick: retry }, "Retry"),
+        ),
+        change.error
+          ? problemNotice(change.error)
+          : change.progress && progressBar(change.progress),
+      ),
+    );
+  }
+
+  async #checkpoint() {
+    if (this.#isCheckpointing) return;
+    this.#isCheckpointing = true;
+    await this.#act(() => checkpointJob(this.#name).finally(() => (this.#isCheckpointing = false)));
   }
 
   /** @param {Job} job */
@@ -142,6 +188,35 @@ export class JobPage {
       patch(this.#refusal, problemNotice(problemOf(error)));
     }
   }
+}
+
+/**
+ * Differs once a changed script has taken over, even if that happened between two statuses.
+ * @param {Job} job
+ */
+function outlineOf({ change, views, operators = [], tables = [] }) {
+  return JSON.stringify([
+    Boolean(change),
+    views.map(({ name, columns, indexes }) => [name, columns, indexes]),
+    operators.map(({ id }) => id),
+    tables.map(({ name, snapshot }) => [name, snapshot]),
+  ]);
+}
+
+/** @param {Job} job */
+function checkpointFacts({ checkpoint, is_owner }) {
+  // A server without a store owns all of its jobs, which is not worth saying.
+  const isShared = checkpoint || is_owner === false;
+  return {
+    Checkpoint:
+      checkpoint &&
+      html(
+        "span",
+        { title: `${bytes(checkpoint.uploaded_bytes)} of it was new` },
+        `#${checkpoint.number} · ${bytes(checkpoint.bytes)} · ${duration(checkpoint.age_ms)} ago`,
+      ),
+    Owner: isShared && (is_owner ? "this replica" : "another replica"),
+  };
 }
 
 /** @param {Job} job */

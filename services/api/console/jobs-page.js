@@ -48,11 +48,12 @@ function jobRow(job) {
 }
 
 /** @param {Job} job */
-function summary({ error, progress, views, warnings = [] }) {
+function summary({ error, progress, change, views, warnings = [] }) {
   if (error) return html("span", { class: "problem" }, error.message);
   if (progress) return progressBar(progress);
   return [
     html("span", { class: "muted" }, views.map(({ name }) => name).join(", "), " "),
+    change && html("span", { class: "chip" }, "changing"),
     warnings.length > 0 &&
       html("span", { class: "chip warning" }, counted(warnings.length, "warning")),
   ];

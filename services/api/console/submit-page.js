@@ -1,8 +1,8 @@
 // Explains a script, or submits it as a job.
 
-/** @import { Page } from "./types.js" */
+/** @import { Job, Page } from "./types.js" */
 import { explain, submitJob } from "./api.js";
-import { html } from "./dom.js";
+import { html, patch } from "./dom.js";
 import { Editor } from "./editor.js";
 import { Outcome } from "./outcome.js";
 import { PlanGraph } from "./plan.js";
@@ -14,6 +14,8 @@ WITH ('connector' = 'kafka', 'topic' = 'orders', ...);
 
 CREATE MATERIALIZED VIEW spend AS
 SELECT customer_id, SUM(amount) AS total FROM orders GROUP BY customer_id;`;
+const EXPLAIN_NOTE = "Explain shows the plan and its state, and starts nothing.";
+const CHANGE_NOTE = "This job exists. The new script warms beside its old one, then takes over.";
 
 /**
  * @param {() => Promise<void>} refresh Fetches the jobs' status now.
@@ -23,6 +25,20 @@ export function submitPage(refresh) {
   const editor = new Editor("SQL script", PLACEHOLDER);
   const outcome = new Outcome(editor);
   const name = html("input", { required: true, spellcheck: "false", autocomplete: "off" });
+  const submit = html("button", { class: "primary" });
+  const note = html("span", { class: "muted" });
+  /** @type {Job[]} */
+  let known = [];
+
+  // A name that is taken replaces that job's script, which must not come as a surprise.
+  const update = (jobs = known) => {
+    known = jobs;
+    const exists = jobs.some((job) => job.name === name.value.trim());
+    patch(submit, exists ? "Change job" : "Submit job");
+    patch(note, exists ? CHANGE_NOTE : EXPLAIN_NOTE);
+  };
+  name.oninput = () => update();
+  update();
 
   /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
@@ -45,9 +61,9 @@ export function submitPage(refresh) {
     html(
       "div",
       { class: "row" },
-      html("button", { class: "primary" }, "Submit job"),
+      submit,
       html("button", { type: "button", onclick }, "Explain"),
-      html("span", { class: "muted" }, "Explain shows the plan and its state, and starts nothing."),
+      note,
     ),
   );
   const element = html(
@@ -57,7 +73,7 @@ export function submitPage(refresh) {
     form,
     outcome.element,
   );
-  return { title: "Submit", section: "submit", element };
+  return { title: "Submit", section: "submit", element, update };
 }
 
 /** @param {string} sql */

@@ -18,9 +18,27 @@
  * @property {Progress | null} progress
  * @property {number | null} staleness_ms
  * @property {number} records Applied so far, history included.
+ * @property {Change | null} [change]
+ * @property {Checkpoint | null} [checkpoint] The newest one.
+ * @property {boolean} [is_owner] Whether this replica bootstraps and checkpoints the job.
  * @property {Table[]} [tables]
  * @property {View[]} views
  * @property {OperatorState[]} [operators]
+ */
+
+/**
+ * @typedef {object} Change A changed script that has not taken over yet.
+ * @property {Job["state"]} state
+ * @property {Problem | null} [error]
+ * @property {Progress | null} progress
+ */
+
+/**
+ * @typedef {object} Checkpoint
+ * @property {number} number
+ * @property {number} age_ms
+ * @property {number} bytes
+ * @property {number} uploaded_bytes What earlier checkpoints did not already hold.
  */
 
 /**

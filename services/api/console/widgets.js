@@ -13,7 +13,7 @@ export function card(title, ...content) {
   return html("section", { class: "card", "aria-label": title }, html("h2", {}, title), ...content);
 }
 
-/** @param {Job} job */
+/** @param {Pick<Job, "state">} job */
 export function stateBadge({ state }) {
   return html("span", { class: `badge ${state}` }, state.replace("_", " "));
 }
