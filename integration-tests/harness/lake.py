@@ -9,6 +9,8 @@ from typing import Any
 from unittest import mock
 
 import pyarrow as pa
+from pyiceberg.catalog import Catalog
+from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import ArrowProjectionVisitor, write_file
 from pyiceberg.table import Table, Transaction, WriteTask
@@ -20,19 +22,24 @@ NAMESPACE = "shop"
 
 
 class Lake:
-    def __init__(self, directory: Path) -> None:
+    """`properties` put the catalog or the files elsewhere. `options` is the WITH clause."""
+
+    def __init__(self, directory: Path, properties: dict[str, str] | None = None) -> None:
         directory.mkdir(parents=True)
         self._directory = directory
-        self._properties = {
+        settings = {
+            "type": "sql",
             "uri": f"sqlite:///{directory}/catalog.db",
             "warehouse": (directory / "warehouse").as_uri(),
-        }
-        self.catalog = SqlCatalog(CATALOG, **self._properties)
-        self.catalog.create_namespace(NAMESPACE)
+        } | (properties or {})
+        kind = settings.pop("type")
+        client = RestCatalog if kind == "rest" else SqlCatalog
+        self.catalog: Catalog = client(CATALOG, **settings)
+        self.catalog.create_namespace_if_not_exists(NAMESPACE)
+        self.options = {"type": "iceberg", "catalog-type": kind} | settings
 
     def ddl(self) -> str:
-        options = {"type": "iceberg", "catalog-type": "sql"} | self._properties
-        return f"CREATE CATALOG {CATALOG} {with_clause(options)};"
+        return f"CREATE CATALOG {CATALOG} {with_clause(self.options)};"
 
     def create_table(self, name: str, schema: pa.Schema, files: Sequence[pa.Table] = ()) -> str:
         """Return the table's name in SQL. Without files it has no snapshot."""

@@ -67,9 +67,9 @@ class S3:
         self._process.kill()
         self._process.wait()
 
-    def bucket(self) -> "Bucket":
+    def bucket(self, name: str = "") -> "Bucket":
         """Create an empty bucket."""
-        name = f"bucket-{next(self._serials)}"
+        name = name or f"bucket-{next(self._serials)}"
         self.client.make_bucket(name)
         return Bucket(self, name)
 

@@ -17,6 +17,7 @@ from harness.registry import Registry
 from harness.scenario import Scenario
 from harness.server import Server
 from harness.source import Encoding, Source
+from harness.stores import no_cloud
 from models import orders as model
 
 LONG_HISTORY_ROWS = 200_000
@@ -84,6 +85,13 @@ def fleet(binary: Path, s3: S3, proxy: Proxy, tmp_path: Path) -> Iterator[Fleet]
     """Replicas that reach a new bucket through `proxy`."""
     with Fleet(tmp_path, s3.bucket(), s3.environment(proxy.endpoint)) as fleet:
         yield fleet
+
+
+@pytest.fixture
+def cloudless_server(unstarted_server: Server, refusing_address: str) -> Server:
+    """Not started yet. It has no credentials of its own, and cannot look for any."""
+    unstarted_server.environment |= no_cloud(refusing_address)
+    return unstarted_server
 
 
 @pytest.fixture

@@ -1,0 +1,55 @@
+"""A helper process that lasts as long as a `with` block."""
+
+import socket
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness.environment import LOOPBACK, child_environment
+from harness.waiting import TIMEOUT_SECONDS, wait_until
+
+# Starts quickly rather than runs fast.
+JAVA = ("java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+
+
+def listening_on(port: int) -> Callable[[], bool]:
+    def accepts() -> bool:
+        with socket.create_connection((LOOPBACK, port)):
+            return True
+
+    return accepts
+
+
+@contextmanager
+def daemon(
+    command: Sequence[str | Path],
+    directory: Path,
+    is_ready: Callable[[], bool],
+    environment: dict[str, str] | None = None,
+) -> Iterator[None]:
+    """Runs in `directory`, and logs there. `is_ready` may raise while nothing listens."""
+    name = Path(command[0]).name
+    log = directory / f"{name}.log"
+    with log.open("a") as output:
+        process = subprocess.Popen(
+            command,
+            cwd=directory,
+            env=child_environment(environment),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+
+    def has_started() -> bool:
+        assert process.poll() is None, f"{name} exited:\n{log.read_text()[-2000:]}"
+        with suppress(OSError):
+            return is_ready()
+        return False
+
+    try:
+        wait_until(has_started, f"{name} to start", 3 * TIMEOUT_SECONDS)
+        yield
+    finally:
+        process.kill()
+        process.wait()
