@@ -12,8 +12,8 @@ from harness.fleet import Fleet
 from harness.kafka import Kafka
 from harness.lake import Lake
 from harness.proxy import Proxy
-from harness.s3 import S3
 from harness.registry import Registry
+from harness.s3 import S3
 from harness.scenario import Scenario
 from harness.server import Server
 from harness.source import Encoding, Source
