@@ -1,0 +1,3 @@
+# One pod with a volume, and no object store.
+auth:
+  existingSecret: thawline-keys
