@@ -5,14 +5,16 @@ import shutil
 from collections.abc import Iterator
 
 import pytest
+from confluent_kafka.cimpl import NewTopic
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
-from harness.job import Job, script
+from harness.fleet import Fleet
+from harness.job import Job, script, submit
 from harness.kafka import Kafka
 from harness.scenario import Scenario
 from harness.server import Server, run_cli
 from harness.source import Source
-from harness.waiting import TIMEOUT_SECONDS
+from harness.waiting import TIMEOUT_SECONDS, wait_until
 from models.orders import COLUMNS, SPEND, assert_exact, place
 
 # Chromium on its own calls home at start.
@@ -287,3 +289,58 @@ def test_a_script_is_corrected_explained_and_submitted(
     button(page, "Submit job").click()
     expect(page.get_by_role("status")).to_have_text("live")
     assert_exact(Job(server, "shop", [orders]))
+
+
+def test_a_changed_script_takes_over(page: Page, scenario: Scenario, orders: Source) -> None:
+    place(orders, 10)
+    job = scenario.live("CREATE MATERIALIZED VIEW kept AS SELECT * FROM orders;", orders)
+    open_page(page, scenario.server, "Submit")
+    page.get_by_label("Job name").fill("shop")
+    page.get_by_label("SQL script").fill(script(SPEND, orders))
+    button(page, "Change job").click()
+    expect(page.get_by_role("button", name=re.compile("^aggregate"))).to_be_visible()
+    expect(page.get_by_role("link", name="Query spend")).to_be_visible()
+    expect(page.get_by_role("region", name="Changed script")).to_have_count(0)
+    assert_exact(job)
+
+
+def test_a_failed_change_is_shown_and_retried(
+    page: Page, scenario: Scenario, orders: Source
+) -> None:
+    job = scenario.live(SPEND, orders)
+    open_job(page, job)
+    orders.options["topic"] = absent = f"{orders.topic.name}-later"
+    scenario.server.client.submit("shop", script(SPEND, orders)).json()
+    change = page.get_by_role("region", name="Changed script")
+    expect(change.get_by_text("failed", exact=True)).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text(absent)
+    expect(page.get_by_role("status")).to_have_text("live")
+    scenario.kafka.admin.create_topics([NewTopic(absent, 1)])[absent].result()
+    button(page, "Retry").click()
+    expect(change).to_have_count(0)
+    expect(page.get_by_role("region", name="Sources")).to_contain_text(absent)
+
+
+def test_a_checkpoint_is_taken_and_the_owner_shown(
+    page: Page, fleet: Fleet, orders: Source
+) -> None:
+    job = submit(fleet.start(), SPEND, orders)
+    open_job(page, job)
+    expect(page.get_by_text("this replica", exact=True)).to_be_visible()
+    first = wait_until(lambda: job.status()["checkpoint"], "the first checkpoint")["number"]
+    place(orders, 10)
+    job.catch_up("spend")
+    button(page, "Checkpoint").click()
+    expect(page.get_by_text(f"#{first + 1} ·")).to_be_visible()
+    assert len(fleet.manifests()) == 2
+
+    replicas = [job, fleet.join(job)]
+    other = wait_until(lambda: [r for r in replicas if not r.status()["is_owner"]], "one owner")
+    open_job(page, other[0])
+    expect(page.get_by_text("another replica", exact=True)).to_be_visible()
+
+
+def test_a_checkpoint_needs_a_store(page: Page, scenario: Scenario, orders: Source) -> None:
+    open_job(page, scenario.live(SPEND, orders))
+    button(page, "Checkpoint").click()
+    expect(page.get_by_role("alert")).to_contain_text("conflict")
