@@ -63,7 +63,7 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         self.kill()
         for server in self.servers:
-            print(f"--- {server.data_dir.parent.name}\n{server.log_tail()}")
+            print(f"--- {server.data_dir}\n{server.log_tail()}")
         assert not any("panicked at" in server.log() for server in self.servers)
 
     def unstarted(self) -> Server:

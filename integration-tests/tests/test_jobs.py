@@ -24,13 +24,12 @@ def test_the_same_script_again_changes_nothing(scenario: Scenario, orders: Sourc
     assert_exact(job)
 
 
-def test_a_changed_script_is_refused_and_the_old_one_goes_on(
+def test_a_script_that_cannot_be_planned_changes_nothing(
     scenario: Scenario, orders: Source
 ) -> None:
     job = scenario.live(SPEND, orders)
-    changed = script(SPEND.replace("SUM", "MAX"), orders)
-    scenario.server.client.submit(job.name, changed).error(409, "conflict")
     scenario.server.client.submit(job.name, "CREATE NONSENSE").error(400, "invalid_sql")
+    assert job.status()["change"] is None
     place(orders, 10)
     assert_exact(job)
 

@@ -80,7 +80,7 @@ def test_every_route_is_described(server: Server) -> None:
     assert set(paths[job]) == {"get", "put", "delete"}
     assert set(paths) >= {
         *("/v1/jobs", "/v1/views", "/v1/query", "/v1/explain"),
-        *(f"{job}/{action}" for action in ("pause", "resume", "plan")),
+        *(f"{job}/{action}" for action in ("pause", "resume", "plan", "checkpoints")),
         *(view, f"{view}/rows", f"{view}/changes"),
     }
 
