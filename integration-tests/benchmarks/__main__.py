@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import backlog, serving, tools, warm
+from benchmarks import backlog, lakes, operations, serving, tools, warm
 from benchmarks.report import Measurement, markdown, progress
 from benchmarks.testbed import PEERS, THAWLINE, Testbed
 from harness.client import Json
@@ -27,8 +27,12 @@ BENCHMARKS: dict[str, Callable[[Testbed], Iterator[Measurement]]] = {
     "latest-row": warm.latest_row,
     "top-n": warm.top_n,
     "large-join": warm.large_join,
+    "s3": lakes.from_s3,
+    "equality-deletes": lakes.equality_deletes,
     "kafka-backlog": backlog.kafka_backlog,
     "serving": serving.serving,
+    "restart": operations.restart,
+    "checkpoint": operations.checkpoint,
 }
 
 

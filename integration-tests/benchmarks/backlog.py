@@ -25,7 +25,7 @@ def kafka_backlog(testbed: Testbed) -> Iterator[Measurement]:
     sql = thawline.script([thawline.table_ddl(table, testbed.kafka.address, topic)], workload.query)
 
     testbed.produce(topic, table, range(history))
-    expected = _answer_after(testbed, workload, history)
+    expected = answer_after(testbed, workload, history)
     subject = f"Thawline, warm from {history:,} records"
     yield time_warming(testbed, subject, sql, workload.key, expected).time
 
@@ -42,11 +42,11 @@ def kafka_backlog(testbed: Testbed) -> Iterator[Measurement]:
             thawline.await_rows(job, _limit=1, _wait_for=positions)
             rates.append(backlog / (time.perf_counter() - start))
         peak = peak_resident_bytes(job.server.process.pid)
-        thawline.check_view(job, _answer_after(testbed, workload, total))
+        thawline.check_view(job, answer_after(testbed, workload, total))
     note = f"from resume, {backlog:,} records produced while paused"
     yield Measurement("Thawline, live", rates, "records/s", peak_resident_bytes=peak, note=note)
 
 
-def _answer_after(testbed: Testbed, workload: Workload, records: int) -> Answer:
+def answer_after(testbed: Testbed, workload: Workload, records: int) -> Answer:
     sources = {table.name: f"{table.select()} WHERE seq < {records}" for table in workload.tables}
     return duckdb_peer.run(testbed, workload, sources)[1]
