@@ -1,0 +1,1 @@
+"""A seeded run of faults under steady writes and reads."""
