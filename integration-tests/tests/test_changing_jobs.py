@@ -10,6 +10,7 @@ import pytest
 from harness.client import Json
 from harness.fleet import BOOTSTRAPPED, Fleet, checkpoint, metric, on
 from harness.job import Job, script, submit
+from harness.proxy import Fault, Proxy
 from harness.scenario import Scenario
 from harness.server import run_cli
 from harness.source import Source
@@ -52,7 +53,7 @@ def await_version(job: Job, version: int) -> None:
 
 
 @contextmanager
-def strict_readers(job: Job) -> Iterator[None]:
+def strict_readers(job: Job, may_revert: bool = False) -> Iterator[None]:
     """Every read must succeed, be exact, and be no older than the one before."""
     (source,) = job.sources
     last = job.read("tally").json()
@@ -61,7 +62,7 @@ def strict_readers(job: Job) -> Iterator[None]:
         nonlocal last
         for answer in (job.read("tally"), job.server.client.query("SELECT * FROM shop.tally")):
             now = answer.json()
-            assert checked_version(now) >= checked_version(last)
+            assert checked_version(now) >= checked_version(last) or may_revert
             assert not is_behind(position_of(now), position_of(last))
             last = now
 
@@ -253,3 +254,26 @@ def test_a_replica_that_missed_changes_serves_until_it_has_the_last(
     other.server.start()
     with repeating(lambda: place(orders, 7)), strict_readers(on(other.server, one)):
         await_version(other, 3)
+
+
+@pytest.mark.parametrize("through", ["the-changed-replica", "the-other"])
+def test_reverting_a_change_that_only_one_replica_has_taken(
+    fleet: Fleet, proxy: Proxy, orders: Source, through: str
+) -> None:
+    place(orders, 10)
+    one = submit(fleet.start(), tally(1), orders)
+    checkpoint(one)
+    other = fleet.join(one)
+    assert version_of(other) == 1
+    with (
+        repeating(lambda: place(orders, 7)),
+        strict_readers(one, True),
+        strict_readers(other, True),
+    ):
+        with proxy.failing(Fault.ERROR, path="/files/"):
+            change(one, tally(2))
+            wait_until(lambda: version_of(one) == 2, "the takeover")
+            change(other if through == "the-other" else one, tally(1))
+        await_version(one, 1)
+        await_version(other, 1)
+    assert version_of(fleet.join(one)) == 1
