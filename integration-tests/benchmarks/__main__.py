@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import backlog, lakes, operations, serving, tools, warm
+from benchmarks import backlog, lakes, nexmark, operations, serving, tools, warm
+from benchmarks.nexmark_queries import QUERIES
 from benchmarks.report import Measurement, markdown, progress
 from benchmarks.testbed import PEERS, THAWLINE, Testbed
 from harness.client import Json
@@ -30,6 +31,8 @@ BENCHMARKS: dict[str, Callable[[Testbed], Iterator[Measurement]]] = {
     "s3": lakes.from_s3,
     "equality-deletes": lakes.equality_deletes,
     "kafka-backlog": backlog.kafka_backlog,
+    "nexmark-warm": nexmark.warm,
+    "nexmark-live": nexmark.live,
     "serving": serving.serving,
     "restart": operations.restart,
     "checkpoint": operations.checkpoint,
@@ -42,6 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)} (default: all)")
     add("--scale", type=float, default=1.0, metavar="F", help="multiplies rows and keys")
     add("--peers", default=",".join(PEERS), metavar="LIST", help="some of %(default)s, or none")
+    add("--queries", default="", metavar="LIST", help=f"for Nexmark, some of {','.join(QUERIES)}")
     add("--peers-only", action="store_true", help="leave Thawline out")
     add("--runs", type=int, default=3, metavar="N", help="runs to take the median of (default: 3)")
     results = tools.BENCH_CACHE / "results" / time.strftime("%Y%m%d-%H%M%S.json")
@@ -49,7 +53,9 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
 
     arguments.systems = set(arguments.peers.split(",")) - {"none"}
-    if unknown := (set(arguments.names) - set(BENCHMARKS)) | (arguments.systems - set(PEERS)):
+    arguments.queries = set(arguments.queries.split(",")) - {""}
+    unknown = (set(arguments.names) - set(BENCHMARKS)) | (arguments.systems - set(PEERS))
+    if unknown := unknown | (arguments.queries - set(QUERIES)):
         parser.error(f"unknown name: {', '.join(sorted(unknown))}")
     if arguments.scale <= 0 or arguments.runs <= 0:
         parser.error("--scale and --runs must be positive")
@@ -94,6 +100,7 @@ def main() -> int:
     with ExitStack() as cleanup:
         cleanup.callback(publish)
         testbed = Testbed(cleanup, arguments.systems, arguments.scale, arguments.runs)
+        testbed.queries = arguments.queries
         for name in arguments.names or BENCHMARKS:
             progress(f"== {name}")
             results[name] = []

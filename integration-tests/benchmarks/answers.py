@@ -1,8 +1,8 @@
 """Compares whole answers, in any row order, by a row count and a checksum.
 
 Each value becomes a 64-bit word: an integer is itself, a decimal its unscaled value, a string its
-CRC-32. A row's words are chained through SplitMix64, and the rows' hashes are summed.
-Fingerprint.java computes the same inside Flink.
+CRC-32, a timestamp its milliseconds. A row's words are chained through SplitMix64, and the rows'
+hashes are summed. Fingerprint.java computes the same inside Flink.
 """
 
 import zlib
@@ -14,7 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from harness.arrow import to_arrow
 from harness.client import Json
+from harness.sql import physical_columns
 
 
 class WrongAnswerError(Exception):
@@ -46,6 +48,14 @@ class Answer:
             raise WrongAnswerError(f"{system} gave {actual}, and DuckDB {self.fingerprint}")
 
 
+def schema_of(columns: list[Json]) -> pa.Schema:
+    """From a view's columns, as a job's status lists them."""
+    declared = ", ".join(f"`{column['name']}` {column['type']}" for column in columns)
+    schema = to_arrow(physical_columns(declared), []).schema
+    millis = pa.timestamp("ms")
+    return pa.schema(f.with_type(millis) if pa.types.is_timestamp(f.type) else f for f in schema)
+
+
 def from_json(rows: list[Json], schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_pylist(rows, _as_served(schema)).cast(schema)
 
@@ -62,8 +72,8 @@ def fingerprint(batches: Iterable[pa.RecordBatch]) -> Fingerprint:
 
 
 def _as_served(schema: pa.Schema) -> pa.Schema:
-    """Thawline's JSON has decimals as strings."""
-    return pa.schema(f.with_type(pa.string()) if pa.types.is_decimal(f.type) else f for f in schema)
+    """Thawline's JSON has decimals and timestamps as strings."""
+    return pa.schema(f if pa.types.is_integer(f.type) else f.with_type(pa.string()) for f in schema)
 
 
 def _words(column: pa.Array) -> pa.Array:

@@ -37,7 +37,7 @@ class Table:
         """A DuckDB query for the declared columns, in their declared types."""
         casts = []
         for column in physical_columns(self.columns):
-            sizes = str(column.type.sizes) if column.type.sizes else ""
+            sizes = str(column.type.sizes) if column.type.name == "DECIMAL" else ""
             casts.append(f"CAST({column.name} AS {column.type.name}{sizes}) AS {column.name}")
         return f"SELECT {', '.join([*casts, *extra])} FROM ({self.generator})"
 
@@ -64,6 +64,19 @@ def stored(table: Table) -> StoredTable:
         shutil.rmtree(directory, ignore_errors=True)
         receipt.write_text(json.dumps(_write(table.name, query, Lake(directory))))
     return StoredTable(table, *json.loads(receipt.read_text()))
+
+
+def in_one_file(table: Table) -> str:
+    """The path of a Parquet file with all rows in order, which a watermark can follow."""
+    query = f"{table.select()} ORDER BY seq"
+    path = DATA / f"{table.name}-{hashlib.sha256(query.encode()).hexdigest()[:12]}.parquet"
+    if not path.exists():
+        DATA.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".partial")
+        with connect() as database:
+            database.execute(f"COPY ({query}) TO '{unfinished}' (FORMAT parquet, COMPRESSION zstd)")
+        unfinished.rename(path)
+    return str(path)
 
 
 def write_json_lines(table: Table, rows: range, path: Path) -> None:

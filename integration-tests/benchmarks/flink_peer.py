@@ -1,6 +1,7 @@
 """Flink in streaming mode on RocksDB, reading the lake's own Parquet files."""
 
 import os
+from dataclasses import replace
 
 from benchmarks import tools
 from benchmarks.answers import Answer, Fingerprint
@@ -40,10 +41,19 @@ OPTIONS = {
 def run(
     testbed: Testbed, workload: Workload, tables: list[StoredTable], expected: Answer
 ) -> Measurement:
+    statements = [*map(_table_ddl, tables), workload.flink_query or workload.query]
+    time, answer = execute(testbed, statements, workload.flink_options)
+    expected.check("Flink", answer)
+    return replace(time, note=f"streaming on RocksDB, Parquet input, {SLOTS} slots, no checkpoints")
+
+
+def execute(
+    testbed: Testbed, statements: list[str], overrides: dict[str, str]
+) -> tuple[Measurement, Fingerprint]:
+    """The last statement is the query, and its input must end."""
     classpath = tools.flink_classpath()
     progress("Flink")
-    options = OPTIONS | workload.flink_options
-    statements = [*map(_table_ddl, tables), workload.flink_query or workload.query]
+    options = OPTIONS | overrides
     with testbed.scratch() as directory:
         script = directory / "query.sql"
         script.write_text(";\n".join(statements))
@@ -53,10 +63,9 @@ def run(
         with running(command, directory / "flink.log") as child:
             report = child.report()
             peak = peak_resident_bytes(child.pid)
-    expected.check("Flink", Fingerprint(report["rows"], report["checksum"]))
-    note = f"streaming on RocksDB, Parquet input, {SLOTS} slots, no checkpoints"
     subject = f"Flink {tools.FLINK_VERSION}"
-    return Measurement(subject, [report["seconds"]], "s", peak_resident_bytes=peak, note=note)
+    time = Measurement(subject, [report["seconds"]], "s", peak_resident_bytes=peak)
+    return time, Fingerprint(report["rows"], report["checksum"])
 
 
 def _table_ddl(stored: StoredTable) -> str:

@@ -15,7 +15,7 @@ from benchmarks.report import progress
 from harness.kafka import Kafka, Topic
 
 THAWLINE = "thawline"
-PEERS = ("duckdb", "flink", "redis", "streams")
+PEERS = ("duckdb", "flink", "flink-batch", "redis", "streams")
 
 
 class Testbed:
@@ -25,6 +25,7 @@ class Testbed:
         self.systems = systems
         self.scale = scale
         self.runs = runs
+        self.queries: set[str] = set()
         self._cleanup = cleanup
         self._filled_topics: dict[tuple[str, int], str] = {}
 

@@ -9,7 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from benchmarks.answers import Answer, WrongAnswerError, fingerprint, from_json
+from benchmarks.answers import (
+    Answer,
+    Fingerprint,
+    WrongAnswerError,
+    fingerprint,
+    from_json,
+    schema_of,
+)
 from benchmarks.datasets import Table
 from benchmarks.processes import MIB
 from harness.client import Json
@@ -92,6 +99,10 @@ def seconds_to_warm(job: Job, sql: str, key: list[str], expected: Answer) -> flo
 
 def check_view(job: Job, expected: Answer) -> None:
     expected.check("Thawline", fingerprint(_pages(job, expected.schema)))
+
+
+def view_fingerprint(job: Job) -> Fingerprint:
+    return fingerprint(_pages(job, schema_of(job.view(VIEW)["columns"])))
 
 
 def state_bytes(job: Job) -> int:

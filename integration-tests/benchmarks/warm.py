@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks import datasets, duckdb_peer, flink_peer, thawline, workloads
 from benchmarks.answers import Answer
+from benchmarks.datasets import StoredTable
 from benchmarks.processes import MIB, peak_resident_bytes
 from benchmarks.report import Goal, Measurement, against, progress
 from benchmarks.testbed import THAWLINE, Testbed
@@ -89,15 +90,19 @@ class History:
             )
 
     def definitions(self, lake: Lake) -> list[str]:
-        """Put the cached tables into `lake`, give each a topic, and return the DDL."""
-        statements = [lake.ddl()]
-        for stored in self.tables:
-            name = stored.table.name
-            lake.catalog.register_table((NAMESPACE, name), stored.metadata_location)
-            topic = self.testbed.filled_topic(name, stored.rows)
-            brokers, history = self.testbed.kafka.address, f"{CATALOG}.{NAMESPACE}.{name}"
-            statements.append(thawline.table_ddl(stored.table, brokers, topic, history))
-        return statements
+        return [lake.ddl(), *lake_definitions(self.testbed, lake, self.tables)]
+
+
+def lake_definitions(testbed: Testbed, lake: Lake, tables: list[StoredTable]) -> list[str]:
+    """Put the cached tables into `lake`, give each a topic, and return their DDL."""
+    statements = []
+    for stored in tables:
+        name = stored.table.name
+        lake.catalog.register_table((NAMESPACE, name), stored.metadata_location)
+        topic = testbed.filled_topic(name, stored.rows)
+        history = f"{CATALOG}.{NAMESPACE}.{name}"
+        statements.append(thawline.table_ddl(stored.table, testbed.kafka.address, topic, history))
+    return statements
 
 
 def time_warming(

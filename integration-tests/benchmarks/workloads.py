@@ -4,6 +4,12 @@ from dataclasses import dataclass, field
 
 from benchmarks.datasets import PARTITIONS, Table, tpch
 
+MINI_BATCH = {
+    "table.exec.mini-batch.enabled": "true",
+    "table.exec.mini-batch.allow-latency": "1s",
+    "table.exec.mini-batch.size": "20000",
+}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -26,13 +32,13 @@ def scaled(count: int, scale: float) -> int:
 
 def group_by(rows: int, keys: int, *, skewed: bool = False) -> Workload:
     """With `skewed`, a random half of the rows has one key."""
-    account = _random("account", keys)
+    account = random_below("account", keys)
     if skewed:
-        account = f"CASE WHEN {_random('hot', 2)} = 0 THEN 42 ELSE {account} END"
+        account = f"CASE WHEN {random_below('hot', 2)} = 0 THEN 42 ELSE {account} END"
     payments = Table(
         "payments",
         "account_id BIGINT, cents BIGINT",
-        _generate(rows, account_id=account, cents=_random("cents", 100_000)),
+        _generate(rows, account_id=account, cents=random_below("cents", 100_000)),
     )
     query = """
         SELECT account_id, COUNT(*) AS payments, SUM(cents) AS total, MAX(cents) AS largest
@@ -40,6 +46,24 @@ def group_by(rows: int, keys: int, *, skewed: bool = False) -> Workload:
     # DuckDB's own sum is 128 bits wide, which Parquet would get as a double.
     narrow_sum = query.replace("SUM(cents)", "CAST(SUM(cents) AS BIGINT)")
     return Workload([payments], query, ["account_id"], duckdb_query=narrow_sum)
+
+
+def scan(rows: int) -> Workload:
+    """So few groups that reading is nearly all of the work. Each `payment_id` occurs once."""
+    payments = Table(
+        "payments",
+        "payment_id BIGINT, shop_id BIGINT, cents BIGINT",
+        _generate(
+            rows,
+            payment_id=f"{random_below('payment', 2**30)} * {rows} + seq",
+            shop_id=random_below("shop", 1000),
+            cents=random_below("cents", 100_000),
+        ),
+    )
+    query = """
+        SELECT shop_id, COUNT(*) AS payments, SUM(cents) AS total FROM payments GROUP BY shop_id"""
+    narrow_sum = query.replace("SUM(cents)", "CAST(SUM(cents) AS BIGINT)")
+    return Workload([payments], query, ["shop_id"], duckdb_query=narrow_sum)
 
 
 def tpch_join(scale: float) -> Workload:
@@ -60,25 +84,22 @@ def tpch_join(scale: float) -> Workload:
         query,
         ["c_custkey", "c_name"],
         # Neighbouring line items update one customer, which a mini-batch folds into one write.
-        flink_options={
-            "table.exec.mini-batch.enabled": "true",
-            "table.exec.mini-batch.allow-latency": "1s",
-            "table.exec.mini-batch.size": "20000",
-        },
+        flink_options=MINI_BATCH,
     )
 
 
 def latest_row(scale: float) -> Workload:
     # All versions of a key are in one partition, as Kafka's producers arrange.
     keys_per_partition = scaled(4_000_000 // PARTITIONS, scale)
+    user = random_below("user", keys_per_partition)
     profiles = Table(
         "profiles",
         "user_id BIGINT, email STRING, points BIGINT",
         _generate(
             scaled(16_000_000, scale),
-            user_id=f"{_random('user', keys_per_partition)} * {PARTITIONS} + seq % {PARTITIONS}",
-            email=f"'user' || {_random('email', 10**9)} || '@example.com'",
-            points=_random("points", 1_000_000),
+            user_id=f"{user} * {PARTITIONS} + seq % {PARTITIONS}",
+            email=f"'user' || {random_below('email', 10**9)} || '@example.com'",
+            points=random_below("points", 1_000_000),
         ),
         primary_key="user_id",
     )
@@ -102,8 +123,8 @@ def top_n(scale: float) -> Workload:
         _generate(
             scaled(6_000_000, scale),
             game_id="seq",
-            player_id=_random("player", scaled(600_000, scale)),
-            score=_random("score", 1_000_000),
+            player_id=random_below("player", scaled(600_000, scale)),
+            score=random_below("score", 1_000_000),
         ),
     )
     query = """
@@ -125,8 +146,8 @@ def large_join(scale: float) -> Workload:
         _generate(
             order_count,
             order_id="seq",
-            customer_id=_random("customer", scaled(200_000, scale)),
-            address=_random_text("address", 128),
+            customer_id=random_below("customer", scaled(200_000, scale)),
+            address=random_text("address", 128),
         ),
     )
     parcels = Table(
@@ -134,9 +155,9 @@ def large_join(scale: float) -> Workload:
         "order_id BIGINT, grams BIGINT, barcode STRING",
         _generate(
             scaled(12_000_000, scale),
-            order_id=_random("order", order_count),
-            grams=_random("grams", 30_000),
-            barcode=_random_text("barcode", 192),
+            order_id=random_below("order", order_count),
+            grams=random_below("grams", 30_000),
+            barcode=random_text("barcode", 192),
         ),
     )
     query = """
@@ -152,12 +173,12 @@ def _generate(rows: int, **columns: str) -> str:
     return f"SELECT seq, {expressions} FROM range({rows}) AS numbers(seq)"
 
 
-def _random(salt: str, bound: int) -> str:
+def random_below(salt: str, bound: int) -> str:
     """A number below `bound` that depends on nothing but the row and the salt."""
     return f"CAST({_hash(salt)} % {bound} AS BIGINT)"
 
 
-def _random_text(salt: str, length: int) -> str:
+def random_text(salt: str, length: int) -> str:
     words = (f"lpad(hex({_hash(f'{salt}{i}')}), 16, '0')" for i in range(length // 16))
     return f"concat({', '.join(words)})"
 

@@ -16,6 +16,11 @@
       <version>2.3.0</version>
       <scope>provided</scope>
     </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-sql-connector-kafka</artifactId>
+      <version>5.0.0-2.2</version>
+    </dependency>
     <!-- What the distribution lacks for reading Parquet. -->
     <dependency>
       <groupId>org.apache.flink</groupId>

@@ -2,6 +2,8 @@ package thawline.bench;
 
 import java.math.BigDecimal;
 import java.nio.charset.StandardCharsets;
+import java.time.LocalDateTime;
+import java.time.ZoneOffset;
 import java.util.zip.CRC32;
 import org.apache.flink.api.common.accumulators.LongCounter;
 import org.apache.flink.api.common.functions.OpenContext;
@@ -48,6 +50,9 @@ final class Fingerprint extends RichFlatMapFunction<Row, Void> {
     }
     if (value instanceof BigDecimal decimal) {
       return decimal.unscaledValue().longValue();
+    }
+    if (value instanceof LocalDateTime time) {
+      return time.toInstant(ZoneOffset.UTC).toEpochMilli();
     }
     if (value instanceof String text) {
       CRC32 crc = new CRC32();
