@@ -1,128 +1,135 @@
 //! Turns one record into none, one or two rows, each with its kind of change.
 
 use arrow::array::ArrayRef;
-use jiter::Peek;
 use thawline_core::column::{self, Builder};
 use thawline_core::table::{Change, ChangeMode};
-use thawline_core::{Result, Value, bail, error};
+use thawline_core::{Result, bail, error};
 
 use crate::Format;
-use crate::format::KeyFormat;
-use crate::json::{self, Object, malformed};
+use crate::format::PartFormat;
+use crate::part::{Envelope, Part, Root};
+use crate::target::Target;
+
+/// Finds the value of a record's header.
+pub type Headers<'a, 'b> = &'b dyn Fn(&[u8]) -> Option<&'a [u8]>;
 
 pub struct Decoder {
-    format: Format,
+    mode: ChangeMode,
     builders: Vec<Builder>,
     rows: usize,
-    value: Object,
-    key: Object,
-    /// The builders that the key fills.
-    key_builders: Vec<usize>,
+    value: Part,
+    /// `None` if no wanted column comes from it.
+    key: Option<Part>,
+    has_primary_key: bool,
     /// The builders of the primary key, with their columns' names.
     primary_key: Vec<(usize, String)>,
-    /// The records passed over under `ignore-parse-errors`.
-    pub skipped: u64,
+    /// For each wanted column, its builder. A column may be wanted twice.
+    outputs: Vec<usize>,
 }
 
 impl Decoder {
     /// Decodes only the `wanted` columns, in that order.
     pub fn new(format: &Format, wanted: &[usize]) -> Self {
-        let builder = |column: usize| wanted.iter().position(|other| *other == column);
-        let is_in_key = |column| format.key_fields.iter().any(|(other, _)| *other == column);
-        let in_value = format.columns.iter().enumerate().map(|(column, field)| {
-            (&*field.name, &field.ty, builder(column).filter(|_| !is_in_key(column)))
-        });
-        let in_key = format
-            .key_fields
-            .iter()
-            .map(|(column, name)| (&**name, &format.columns[*column].ty, builder(*column)));
+        let distinct: Vec<_> =
+            wanted.iter().copied().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        let builder = |column: usize| distinct.binary_search(&column).ok();
+        let part = |part: &PartFormat, is_key: bool| {
+            let target = |(column, name): &(usize, String)| Target {
+                name: name.clone(),
+                ty: format.columns[*column].ty.clone(),
+                builder: builder(*column).filter(|_| format.is_from_key(*column) == is_key),
+            };
+            Part::new(&part.encoding, part.fields.iter().map(target).collect())
+        };
+        let named =
+            |column: &usize| Some((builder(*column)?, format.columns[*column].name.clone()));
         Self {
-            builders: wanted
+            mode: format.mode,
+            builders: distinct
                 .iter()
                 .map(|column| Builder::new(&format.columns[*column].ty.kind))
                 .collect(),
             rows: 0,
-            value: Object::new(in_value, format.value),
-            key: Object::new(
-                in_key,
-                if let Some(KeyFormat::Json(options)) = format.key {
-                    options
-                } else {
-                    Default::default()
-                },
-            ),
-            key_builders: format
-                .key_fields
-                .iter()
-                .filter_map(|(column, _)| builder(*column))
-                .collect(),
-            primary_key: format
-                .primary_key
-                .iter()
-                .filter_map(|column| {
-                    Some((builder(*column)?, format.columns[*column].name.clone()))
-                })
-                .collect(),
-            format: format.clone(),
-            skipped: 0,
+            value: part(&format.value, false),
+            key: format
+                .key
+                .as_ref()
+                .filter(|_| wanted.iter().any(|column| format.is_from_key(*column)))
+                .map(|key| part(key, true)),
+            has_primary_key: !format.primary_key.is_empty(),
+            primary_key: format.primary_key.iter().filter_map(named).collect(),
+            outputs: wanted.iter().filter_map(|column| builder(*column)).collect(),
         }
     }
 
     /// Gives the kind of each row that it added. A record that fails adds none.
-    pub fn decode(
+    pub fn decode<'a>(
         &mut self,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
+        key: Option<&'a [u8]>,
+        value: Option<&'a [u8]>,
+        headers: Headers<'a, '_>,
     ) -> Result<&'static [Change]> {
         let rows = self.rows;
-        self.record(key, value).or_else(|error| {
+        self.record(key, value, headers).inspect_err(|_| {
             self.rows = rows;
             self.builders.iter_mut().for_each(|builder| builder.truncate(rows));
-            self.skipped += u64::from(self.format.value.ignores_errors);
-            if self.format.value.ignores_errors { Ok(&[]) } else { Err(error) }
         })
     }
 
     pub fn finish(&mut self) -> Result<Vec<ArrayRef>> {
         self.rows = 0;
-        column::finish_all(&mut self.builders)
+        let columns = column::finish_all(&mut self.builders)?;
+        Ok(self.outputs.iter().map(|builder| columns[*builder].clone()).collect())
     }
 
-    fn record(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<&'static [Change]> {
-        match (self.format.mode, value) {
-            (ChangeMode::Upsert, None) => self.row(key, None, true).map(|()| &[Change::Delete][..]),
-            (ChangeMode::Upsert, value) => {
-                self.row(key, value, false).map(|()| &[Change::UpdateAfter][..])
+    fn record<'a>(
+        &mut self,
+        key: Option<&'a [u8]>,
+        value: Option<&'a [u8]>,
+        headers: Headers<'a, '_>,
+    ) -> Result<&'static [Change]> {
+        let value_header = || headers(b"__value_schema_id");
+        if self.mode != ChangeMode::Upsert
+            && self.value.is_blank(value, || value_header().is_some())
+        {
+            return Ok(&[]);
+        }
+        let key = self
+            .key
+            .as_mut()
+            .zip(key)
+            .map(|(part, key)| part.unframe(key, || headers(b"__key_schema_id")));
+        let key = key.transpose().map_err(|error| error.context("in the key"))?;
+        match (self.mode, value.map(|value| self.value.unframe(value, value_header)).transpose()?) {
+            (ChangeMode::Upsert, None) => {
+                self.row(key, (Root::Whole, None), true).map(|()| &[Change::Delete][..])
             }
-            _ if value.is_none_or(|value| value.trim_ascii().is_empty()) => Ok(&[]),
-            (ChangeMode::Retract, Some(value)) => self.debezium(key, value, true),
-            _ => self.row(key, value, false).map(|()| &[Change::Insert][..]),
+            (ChangeMode::Upsert, value) => {
+                self.row(key, (Root::Whole, value), false).map(|()| &[Change::UpdateAfter][..])
+            }
+            (ChangeMode::Retract, Some(value)) => {
+                self.value.split(value)?.map_or(Ok(&[]), |envelope| self.debezium(key, envelope))
+            }
+            (_, value) => {
+                self.row(key, (Root::Whole, value), false).map(|()| &[Change::Insert][..])
+            }
         }
     }
 
     /// `is_partial` rows name a key to delete, and may lack every other field.
-    fn row(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, is_partial: bool) -> Result<()> {
+    #[inline]
+    fn row(
+        &mut self,
+        key: Option<&[u8]>,
+        value: (Root, Option<&[u8]>),
+        is_partial: bool,
+    ) -> Result<()> {
         let (builders, row) = (&mut self.builders[..], self.rows);
-        let read =
-            |object: &mut Object, text: Option<&[u8]>, builders: &mut [Builder], is_partial| {
-                let Some(text) = text else { return object.complete(builders, row, is_partial) };
-                let mut parser = json::parser(text);
-                object.read(&mut parser, builders, row, is_partial)?;
-                parser.finish().map_err(malformed)
-            };
-        match (&self.key_builders[..], self.format.key, key) {
-            ([], ..) => {}
-            ([only], Some(KeyFormat::Raw), Some(bytes)) => {
-                let is_text = self.format.columns[self.format.key_fields[0].0].ty.kind.is_text();
-                if is_text && str::from_utf8(bytes).is_err() {
-                    bail!(BadRecord, "the key is not UTF-8");
-                }
-                builders[*only].push(&Value::Bytes(bytes.into()));
-            }
-            _ => read(&mut self.key, key, builders, false)
-                .map_err(|error| error.context("in the key"))?,
+        if let Some(part) = &mut self.key {
+            part.read((Root::Whole, key), builders, row, false)
+                .map_err(|error| error.context("in the key"))?;
         }
-        read(&mut self.value, value, builders, is_partial)?;
+        self.value.read(value, builders, row, is_partial)?;
         if let Some((_, name)) = self
             .primary_key
             .iter()
@@ -137,51 +144,35 @@ impl Decoder {
     fn debezium(
         &mut self,
         key: Option<&[u8]>,
-        envelope: &[u8],
-        is_outermost: bool,
+        Envelope { op, before, after }: Envelope,
     ) -> Result<&'static [Change]> {
-        const PARTS: [&str; 4] = ["op", "before", "after", "payload"];
-        let mut parser = json::parser(envelope);
-        if parser.peek().map_err(malformed)? == Peek::Null {
-            return parser
-                .known_null()
-                .and_then(|()| parser.finish())
-                .map(|()| &[][..])
-                .map_err(malformed);
-        }
-        let mut parts = [None; 4];
-        let part_of = |name: &str| PARTS.iter().position(|part| part.eq_ignore_ascii_case(name));
-        let mut next = parser.next_object().map_err(malformed)?.map(part_of);
-        while let Some(part) = next {
-            let text = json::raw(&mut parser)?;
-            part.into_iter().for_each(|part| parts[part] = Some(text));
-            next = parser.next_key().map_err(malformed)?.map(part_of);
-        }
-        parser.finish().map_err(malformed)?;
-        let [op, before, after, _] = parts.map(|part| part.filter(|text| *text != b"null"));
-        let has_key = !self.format.primary_key.is_empty();
-        let changes: &[_] = match (op.map(|op| op.to_ascii_lowercase()).as_deref(), parts[3]) {
-            (None, Some(payload)) if is_outermost => return self.debezium(key, payload, false),
-            (Some(b"\"c\"" | b"\"r\""), _) => &[Change::Insert],
-            (Some(b"\"u\""), _) if before.is_none() && has_key => &[Change::UpdateAfter],
-            (Some(b"\"u\""), _) => &[Change::UpdateBefore, Change::UpdateAfter],
-            (Some(b"\"d\""), _) => &[Change::Delete],
-            (Some(b"\"m\""), _) => &[],
-            (op, _) => bail!(
-                BadRecord,
-                "Debezium's `op` is {}, not one of c, r, u and d",
-                String::from_utf8_lossy(op.unwrap_or(b"missing"))
-            ),
+        let changes: &[_] = match op {
+            Some(b"c" | b"C" | b"r" | b"R") => &[Change::Insert],
+            Some(b"u" | b"U") if before.is_none() && self.has_primary_key => &[Change::UpdateAfter],
+            Some(b"u" | b"U") => &[Change::UpdateBefore, Change::UpdateAfter],
+            Some(b"d" | b"D") => &[Change::Delete],
+            Some(b"m" | b"M") => &[],
+            _ => {
+                let op = op.map_or("missing".to_owned(), |op| {
+                    thawline_core::error::excerpt(&String::from_utf8_lossy(op))
+                });
+                bail!(BadRecord, "Debezium's `op` is {op}, not one of c, r, u and d")
+            }
         };
         for change in changes {
             let removes = Change::removes(*change as i64);
-            let (name, row) = if removes { ("before", before) } else { ("after", after) };
+            let (root, row) = if removes { (Root::Before, before) } else { (Root::After, after) };
+            let name = root.name().unwrap_or_default();
             let missing = || {
                 error!(BadRecord, "Debezium's `{name}` is missing or null")
                     .with_hint("For PostgreSQL, set the table's REPLICA IDENTITY to FULL.")
             };
-            self.row(key, Some(row.ok_or_else(missing)?), removes && has_key)
-                .map_err(|error| error.context(format!("in `{name}`")))?;
+            let outcome = self.row(
+                key,
+                (root, Some(row.ok_or_else(missing)?)),
+                removes && self.has_primary_key,
+            );
+            outcome.map_err(|error| error.context(format!("in `{name}`")))?;
         }
         Ok(changes)
     }

@@ -1,21 +1,38 @@
 //! A table's format options.
 
+use std::sync::Arc;
+
 use thawline_core::options::{Options, Setting};
 use thawline_core::table::{ChangeMode, TableDefinition};
-use thawline_core::{Field, Result, error};
+use thawline_core::{Field, Result, bail, error};
 
-#[derive(Clone, Copy, Default)]
-pub struct JsonOptions {
-    pub fails_on_missing_field: bool,
-    /// Flink's `ignore-parse-errors`: a bad field is NULL, and a bad record is skipped.
-    pub ignores_errors: bool,
+use crate::csv::CsvOptions;
+use crate::json::JsonOptions;
+use crate::raw::RawOptions;
+use crate::registry::Registry;
+
+const PLAIN: [&str; 6] =
+    ["json", "avro-confluent", "protobuf-confluent", "json-confluent", "csv", "raw"];
+const DEBEZIUM: [&str; 2] = ["debezium-json", "debezium-avro-confluent"];
+
+#[derive(Clone)]
+pub enum Encoding {
+    Json(JsonOptions),
+    /// JSON behind a registry's header. The schema has no say in how it is read.
+    FramedJson(JsonOptions),
+    Avro(Arc<Registry>),
+    Protobuf(Arc<Registry>),
+    Csv(CsvOptions),
+    Raw(RawOptions),
 }
 
-#[derive(Clone, Copy)]
-pub enum KeyFormat {
-    Json(JsonOptions),
-    /// The bytes of one text or binary column.
-    Raw,
+/// A record's key or its value.
+#[derive(Clone)]
+pub struct PartFormat {
+    pub name: &'static str,
+    pub encoding: Encoding,
+    /// The columns that it holds, with their names there.
+    pub fields: Vec<(usize, String)>,
 }
 
 #[derive(Clone)]
@@ -23,34 +40,44 @@ pub struct Format {
     pub columns: Vec<Field>,
     pub primary_key: Vec<usize>,
     pub mode: ChangeMode,
-    pub(crate) value: JsonOptions,
-    pub(crate) key: Option<KeyFormat>,
-    /// The columns that come from the key, with their names there.
-    pub(crate) key_fields: Vec<(usize, String)>,
+    pub(crate) value: PartFormat,
+    pub(crate) key: Option<PartFormat>,
 }
 
-fn json_options(
-    options: &mut Options,
-    prefix: &str,
-    warnings: &mut Vec<String>,
-) -> Result<JsonOptions> {
-    // Both spellings of timestamps, and both Debezium envelopes, are always understood.
-    if let Some(standard) = options.take(&format!("{prefix}.timestamp-format.standard")) {
-        standard.choice(&["SQL", "ISO-8601"])?;
+impl PartFormat {
+    fn new(
+        (setting, choices): (&Setting, &[&'static str]),
+        fields: Vec<(usize, String)>,
+        columns: &[Field],
+        options: &mut Options,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let name = setting.choice(choices)?;
+        let prefix = &setting.key.replace("format", name);
+        let kinds = || fields.iter().map(|(column, _)| &columns[*column].ty.kind);
+        let encoding = match name {
+            "json" | "debezium-json" => {
+                Encoding::Json(JsonOptions::new(options, prefix, warnings)?)
+            }
+            "json-confluent" => {
+                Registry::new(options, prefix, true)?;
+                Encoding::FramedJson(JsonOptions::new(options, prefix, warnings)?)
+            }
+            "protobuf-confluent" => {
+                Encoding::Protobuf(Registry::new(options, prefix, false)?.into())
+            }
+            "csv" => Encoding::Csv(
+                CsvOptions::new(options, prefix, kinds())
+                    .map_err(|error| error.at(setting.location))?,
+            ),
+            "raw" => Encoding::Raw(
+                RawOptions::new(options, prefix, kinds())
+                    .map_err(|error| error.at(setting.location))?,
+            ),
+            _ => Encoding::Avro(Registry::new(options, prefix, false)?.into()),
+        };
+        Ok(Self { name, encoding, fields })
     }
-    options.take_flag(&format!("{prefix}.schema-include"))?;
-    let is_for_writing = |key: &str| {
-        key.strip_prefix(prefix).is_some_and(|rest| {
-            [".encode.", ".map-null-key.", ".decode.json-parser."]
-                .iter()
-                .any(|start| rest.starts_with(start))
-        })
-    };
-    warnings.extend(options.take_where(is_for_writing).iter().map(Setting::no_effect));
-    Ok(JsonOptions {
-        fails_on_missing_field: options.take_flag(&format!("{prefix}.fail-on-missing-field"))?,
-        ignores_errors: options.take_flag(&format!("{prefix}.ignore-parse-errors"))?,
-    })
 }
 
 impl Format {
@@ -60,101 +87,116 @@ impl Format {
         options: &mut Options,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
-        let mode = table.change_mode();
+        let (mode, columns) = (table.change_mode(), &table.columns);
         let is_upsert = mode == ChangeMode::Upsert;
-        let setting = options.require(if is_upsert || options.get("value.format").is_some() {
+        let value = options.require(if is_upsert || options.get("value.format").is_some() {
             "value.format"
         } else {
             "format"
         })?;
-        let name =
-            setting.choice(if is_upsert { &["json"] } else { &["json", "debezium-json"] })?;
-        let value = json_options(options, &setting.key.replace("format", name), warnings)?;
-        match (mode, table.primary_key.is_empty()) {
-            (ChangeMode::Upsert, true) => {
-                return Err(error!(InvalidSql, "an upsert-kafka table needs a PRIMARY KEY")
-                    .with_hint("Add PRIMARY KEY (column) NOT ENFORCED."));
-            }
-            (ChangeMode::Append, false) => {
-                return Err(error!(
-                    InvalidSql,
-                    "a PRIMARY KEY has no meaning for records that are only appended"
-                )
-                .with_hint(
-                    "Use 'connector' = 'upsert-kafka' if each record replaces the row of its key.",
-                ));
-            }
-            _ => {}
-        }
-        let key_setting = if is_upsert {
+        let choices = [&PLAIN[..], if is_upsert { &[] } else { &DEBEZIUM }].concat();
+        value.choice(&choices)?;
+        check_key(table)?;
+        let key = if is_upsert {
             Some(options.require("key.format")?)
         } else {
             options.take("key.format")
         };
-        let key = match key_setting
-            .as_ref()
-            .map(|setting| setting.choice(&["json", "raw"]))
-            .transpose()?
-        {
-            Some("json") => Some(KeyFormat::Json(json_options(options, "key.json", warnings)?)),
-            raw => raw.map(|_| KeyFormat::Raw),
-        };
-        let mut format = Self {
-            columns: table.columns.clone(),
-            primary_key: table.primary_key.clone(),
-            mode,
-            value,
-            key,
-            key_fields: Vec::new(),
-        };
-        format.key_fields = format.find_key_fields(options, key_setting.as_ref())?;
-        Ok(format)
-    }
-
-    fn find_key_fields(
-        &self,
-        options: &mut Options,
-        key_format: Option<&Setting>,
-    ) -> Result<Vec<(usize, String)>> {
         let include = options
             .take("value.fields-include")
             .map(|include| include.choice(&["ALL", "EXCEPT_KEY"]))
             .transpose()?;
-        let Some(key_format) = key_format else { return Ok(Vec::new()) };
-        let mut columns = self.primary_key.clone();
-        if self.mode != ChangeMode::Upsert {
-            let listed = options.require("key.fields")?;
-            let position = |name: &str| {
-                let unknown = || {
-                    listed
-                        .invalid(format!("names `{name}`, which is not a column"))
-                        .suggest(name, self.columns.iter().map(|column| &*column.name))
-                };
-                self.columns.iter().position(|column| column.name == name).ok_or_else(unknown)
-            };
-            // As in Flink, a value that includes the key's fields overrides the key.
-            columns = listed.list().into_iter().map(position).collect::<Result<_>>()?;
-            columns.retain(|_| include == Some("EXCEPT_KEY"));
-        }
-        let is_bytes = |column: &usize| {
-            self.columns[*column].ty.kind.is_text() || self.columns[*column].ty.kind.is_binary()
+        let key_fields =
+            key.as_ref().map(|_| key_fields(table, options)).transpose()?.unwrap_or_default();
+        let is_in_value = |column: &usize| {
+            include != Some("EXCEPT_KEY") || key_fields.iter().all(|(key, _)| key != column)
         };
-        if matches!(self.key, Some(KeyFormat::Raw))
-            && (columns.len() > 1 || !columns.iter().all(is_bytes))
-        {
-            return Err(key_format
-                .unsupported()
-                .with_hint("A raw key is one STRING or BYTES column."));
-        }
-        let prefix =
-            options.take("key.fields-prefix").map(|prefix| prefix.value).unwrap_or_default();
-        let name = |column: usize| {
-            self.columns[column]
-                .name
-                .strip_prefix(&prefix)
-                .unwrap_or(&self.columns[column].name)
-                .to_owned()
-        };
-        Ok(columns.into_iter().map(|column| (column, name(column))).collect())
+        let fields = (0..columns.len())
+            .filter(is_in_value)
+            .map(|column| (column, columns[column].name.clone()))
+            .collect();
+        Ok(Self {
+            value: PartFormat::new((&value, &choices), fields, columns, options, warnings)?,
+            key: key
+                .map(|key| PartFormat::new((&key, &PLAIN), key_fields, columns, options, warnings))
+                .transpose()?,
+            columns: columns.clone(),
+            primary_key: table.primary_key.clone(),
+            mode,
+        })
     }
+
+    /// As in Flink, a value that includes the key's fields overrides the key, unless it can be a tombstone.
+    pub(crate) fn is_from_key(&self, column: usize) -> bool {
+        let holds = |part: &PartFormat| part.fields.iter().any(|(held, _)| *held == column);
+        self.key.as_ref().is_some_and(holds)
+            && (self.mode == ChangeMode::Upsert || !holds(&self.value))
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &PartFormat> {
+        std::iter::once(&self.value).chain(&self.key)
+    }
+
+    /// Then a record's headers may name its schema.
+    pub fn uses_registry(&self) -> bool {
+        self.parts().any(|part| part.name.ends_with("confluent"))
+    }
+
+    /// Flink's `ignore-parse-errors`: a bad field is NULL, and a bad record is skipped.
+    pub fn ignores_errors(&self) -> bool {
+        match &self.value.encoding {
+            Encoding::Json(options) | Encoding::FramedJson(options) => options.ignores_errors,
+            Encoding::Csv(options) => options.ignores_errors,
+            _ => false,
+        }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        for part in self.parts() {
+            if part.name.ends_with("confluent") && part.name != "avro-confluent" {
+                return Err(error!(Unsupported, "writing '{}' is not supported", part.name)
+                    .with_hint("Use json, debezium-json, avro-confluent, csv or raw."));
+            }
+            if let Encoding::Avro(registry) = &part.encoding {
+                registry.check_writable()?;
+                crate::avro::schema_of(&crate::encoder::row_kind(part, &self.columns))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_key(table: &TableDefinition) -> Result<()> {
+    match (table.change_mode(), table.primary_key.is_empty()) {
+        (ChangeMode::Upsert, true) => {
+            Err(error!(InvalidSql, "an upsert-kafka table needs a PRIMARY KEY")
+                .with_hint("Add PRIMARY KEY (column) NOT ENFORCED."))
+        }
+        (ChangeMode::Append, false) => Err(error!(
+            InvalidSql,
+            "a PRIMARY KEY has no meaning for records that are only appended"
+        )
+        .with_hint("Use 'connector' = 'upsert-kafka' if each record replaces the row of its key.")),
+        _ => Ok(()),
+    }
+}
+
+fn key_fields(table: &TableDefinition, options: &mut Options) -> Result<Vec<(usize, String)>> {
+    let mut columns = table.primary_key.clone();
+    if table.change_mode() != ChangeMode::Upsert {
+        let listed = options.require("key.fields")?;
+        let position = |name: &str| {
+            table.columns.iter().position(|column| column.name == name).ok_or_else(|| {
+                let error = listed.invalid(format!("names `{name}`, which is not a column"));
+                error.suggest(name, table.columns.iter().map(|column| &*column.name))
+            })
+        };
+        columns = listed.list().into_iter().map(position).collect::<Result<_>>()?;
+    }
+    if (1..columns.len()).any(|index| columns[..index].contains(&columns[index])) {
+        bail!(InvalidSql, "a column is in the key twice");
+    }
+    let prefix = options.take("key.fields-prefix").map(|prefix| prefix.value).unwrap_or_default();
+    let name = |name: &str| name.strip_prefix(&prefix).unwrap_or(name).to_owned();
+    Ok(columns.into_iter().map(|column| (column, name(&table.columns[column].name))).collect())
 }

@@ -4,32 +4,68 @@ use std::collections::HashMap;
 
 use jiter::{Jiter, JiterError, NumberAny, NumberInt, Peek};
 use thawline_core::column::Builder;
+use thawline_core::options::{Options, Setting};
 use thawline_core::parse::{self, Excess};
-use thawline_core::{Error, Field, Kind, Result, Type, Value, bail, error};
+use thawline_core::{Error, Kind, Result, Type, Value, bail, error};
 
-use crate::format::JsonOptions;
+use crate::part::Envelope;
+use crate::target::{Target, ambiguous_time};
 
-pub fn malformed(cause: JiterError) -> Error {
+#[derive(Clone, Copy)]
+pub struct JsonOptions {
+    fails_on_missing_field: bool,
+    pub ignores_errors: bool,
+    /// These two are for writing. Both spellings of timestamps are always read.
+    pub is_iso: bool,
+    pub omits_nulls: bool,
+}
+
+impl JsonOptions {
+    pub fn new(options: &mut Options, prefix: &str, warnings: &mut Vec<String>) -> Result<Self> {
+        let standard = options
+            .take(&format!("{prefix}.timestamp-format.standard"))
+            .map(|setting| setting.choice(&["SQL", "ISO-8601"]));
+        let mut flag = |key: &str| options.take_flag(&format!("{prefix}.{key}"));
+        // Both of Debezium's envelopes are always understood.
+        flag("schema-include")?;
+        let own = Self {
+            fails_on_missing_field: flag("fail-on-missing-field")?,
+            ignores_errors: flag("ignore-parse-errors")?,
+            omits_nulls: flag("encode.ignore-null-fields")?,
+            is_iso: standard.transpose()? == Some("ISO-8601"),
+        };
+        let is_tuning = |rest: &str| {
+            [".encode.", ".map-null-key.", ".decode.json-parser."]
+                .iter()
+                .any(|start| rest.starts_with(start))
+        };
+        warnings.extend(
+            options
+                .take_where(|key| key.strip_prefix(prefix).is_some_and(is_tuning))
+                .iter()
+                .map(Setting::no_effect),
+        );
+        Ok(own)
+    }
+}
+
+fn malformed(cause: JiterError) -> Error {
     error!(BadRecord, "the JSON is malformed: {cause}")
 }
 
-pub fn parser(text: &[u8]) -> Jiter<'_> {
+fn parser(text: &[u8]) -> Jiter<'_> {
     Jiter::new(text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(text)).with_allow_inf_nan()
 }
 
 /// Reads the members of an object into some of a row's builders.
 pub struct Object {
-    members: Vec<Member>,
+    members: Vec<Target>,
+    /// How to fill each member's builder.
+    slots: Vec<Slot>,
     by_name: HashMap<String, usize>,
     options: JsonOptions,
     /// For each member, whether this object has spelled its name exactly.
     is_exact: Vec<bool>,
-}
-
-struct Member {
-    name: String,
-    /// The builder and how to fill it; `None` for a declared field that nothing reads.
-    target: Option<(usize, Slot)>,
 }
 
 struct Slot {
@@ -46,22 +82,14 @@ enum Inner {
 }
 
 impl Object {
-    /// Each field has the index of its builder, if it is read.
-    pub fn new<'a>(
-        fields: impl Iterator<Item = (&'a str, &'a Type, Option<usize>)>,
-        options: JsonOptions,
-    ) -> Self {
-        let member = |(name, ty, builder): (&str, _, Option<_>)| Member {
-            name: name.to_owned(),
-            target: builder.map(|builder| (builder, Slot::new(ty, options))),
-        };
-        let members: Vec<_> = fields.map(member).collect();
+    pub fn new(members: Vec<Target>, options: JsonOptions) -> Self {
+        let slots = members.iter().map(|member| Slot::new(&member.ty, options)).collect();
         let by_name = members
             .iter()
             .enumerate()
             .map(|(index, member)| (member.name.clone(), index))
             .collect();
-        Self { is_exact: vec![false; members.len()], members, by_name, options }
+        Self { is_exact: vec![false; members.len()], members, slots, by_name, options }
     }
 
     /// Producers mostly keep their fields in one order, so the next one is tried first.
@@ -85,7 +113,24 @@ impl Object {
     }
 
     /// Adds row number `row` to its builders. `is_partial` lets any field be missing.
-    pub fn read(
+    pub fn read_all(
+        &mut self,
+        text: &[u8],
+        builders: &mut [Builder],
+        row: usize,
+        is_partial: bool,
+    ) -> Result<()> {
+        let mut parser = parser(text);
+        let outcome = self
+            .read(&mut parser, builders, row, is_partial)
+            .and_then(|()| parser.finish().map_err(malformed));
+        outcome.map_err(|error| match text {
+            [0, ..] => error.with_hint("It begins as a schema registry's records do. Use 'json-confluent', 'avro-confluent' or 'protobuf-confluent'."),
+            _ => error,
+        })
+    }
+
+    fn read(
         &mut self,
         parser: &mut Jiter,
         builders: &mut [Builder],
@@ -99,8 +144,8 @@ impl Object {
         self.is_exact.fill(false);
         let mut next = parser.known_object().map_err(malformed)?.map(|name| self.find(name, 0));
         while let Some(index) = next {
-            match index.map(|index| &mut self.members[index]) {
-                Some(Member { name, target: Some((builder, slot)) }) => {
+            match index.map(|index| (&self.members[index], &mut self.slots[index])) {
+                Some((Target { name, builder: Some(builder), .. }, slot)) => {
                     let builder = &mut builders[*builder];
                     if builder.rows() > row {
                         builder.truncate(row);
@@ -119,25 +164,16 @@ impl Object {
                 .map_err(malformed)?
                 .map(|name| self.find(name, index.map_or(0, |index| index + 1)));
         }
-        self.complete(builders, row, is_partial)
-    }
-
-    /// Gives each field that the row lacks a NULL.
-    pub fn complete(&self, builders: &mut [Builder], row: usize, is_partial: bool) -> Result<()> {
-        for Member { name, target } in &self.members {
-            let Some((builder, slot)) = target else { continue };
-            let builder = &mut builders[*builder];
-            if builder.rows() == row {
-                if self.options.fails_on_missing_field && !is_partial {
-                    bail!(BadRecord, "field `{name}` is missing");
-                }
-                builder.push_null();
-            }
-            if !slot.ty.nullable && !is_partial && builder.is_null(row) {
-                bail!(BadRecord, "field `{name}` is missing or null, but declared NOT NULL");
-            }
+        let is_missing = |member: &&Target| {
+            member.builder.is_some_and(|builder| builders[builder].rows() == row)
+        };
+        if self.options.fails_on_missing_field
+            && !is_partial
+            && let Some(Target { name, .. }) = self.members.iter().find(is_missing)
+        {
+            bail!(BadRecord, "field `{name}` is missing");
         }
-        Ok(())
+        Target::complete(&self.members, builders, row, is_partial)
     }
 }
 
@@ -145,13 +181,7 @@ impl Slot {
     fn new(ty: &Type, options: JsonOptions) -> Self {
         let inner = match (&ty.kind, ty.kind.entry()) {
             (Kind::Array(element), _) => Inner::Array(Self::new(element, options).into()),
-            (Kind::Row(fields), _) => Inner::Row(Object::new(
-                fields
-                    .iter()
-                    .enumerate()
-                    .map(|(index, Field { name, ty })| (&**name, ty, Some(index))),
-                options,
-            )),
+            (Kind::Row(fields), _) => Inner::Row(Object::new(Target::of_row(fields), options)),
             (_, Some((key, value))) => {
                 Inner::Map(key.kind, Self::new(&value, options).into(), Builder::new(&value.kind))
             }
@@ -226,8 +256,7 @@ impl Slot {
                 ));
             }
             _ if next.is_num() && kind.is_temporal() => {
-                return Err(parse::mismatch(&String::from_utf8_lossy(raw(parser)?), kind)
-                    .with_hint("A number could be seconds or milliseconds. Declare it BIGINT, and add a column AS TO_TIMESTAMP_LTZ(number, 3)."));
+                return Err(ambiguous_time(&String::from_utf8_lossy(raw(parser)?), kind));
             }
             _ => return Err(parse::mismatch(&String::from_utf8_lossy(raw(parser)?), kind)),
         }
@@ -258,9 +287,40 @@ fn number(parser: &mut Jiter, next: Peek, kind: &Kind) -> Result<Value<'static>>
 }
 
 /// Passes over the next value, and gives its text.
-pub fn raw<'a>(parser: &mut Jiter<'a>) -> Result<&'a [u8]> {
+fn raw<'a>(parser: &mut Jiter<'a>) -> Result<&'a [u8]> {
     let next = parser.peek().map_err(malformed)?;
     let start = parser.current_index();
     parser.known_skip(next).map_err(malformed)?;
     Ok(parser.slice_to_current(start))
+}
+
+/// Takes one of Debezium's events apart, with or without the schema around it. `None` if it is null.
+pub fn split(event: &[u8], is_outermost: bool) -> Result<Option<Envelope<'_>>> {
+    const PARTS: [&str; 4] = ["op", "before", "after", "payload"];
+    let mut parser = parser(event);
+    if parser.peek().map_err(malformed)? == Peek::Null {
+        return parser
+            .known_null()
+            .and_then(|()| parser.finish())
+            .map(|()| None)
+            .map_err(malformed);
+    }
+    let mut parts = [None; 4];
+    let part_of = |name: &str| PARTS.iter().position(|part| part.eq_ignore_ascii_case(name));
+    let mut next = parser.next_object().map_err(malformed)?.map(part_of);
+    while let Some(part) = next {
+        let text = raw(&mut parser)?;
+        part.into_iter().for_each(|part| parts[part] = Some(text));
+        next = parser.next_key().map_err(malformed)?.map(part_of);
+    }
+    parser.finish().map_err(malformed)?;
+    match (parts.map(|part| part.filter(|text| *text != b"null")), parts[3]) {
+        ([None, ..], Some(payload)) if is_outermost => split(payload, false),
+        ([op, before, after, _], _) => {
+            let op = op.map(|op| {
+                op.strip_prefix(b"\"").and_then(|op| op.strip_suffix(b"\"")).unwrap_or(op)
+            });
+            Ok(Some(Envelope { op, before, after }))
+        }
+    }
 }

@@ -1,22 +1,30 @@
 use thawline_core::json::Shown;
-use thawline_core::table::ChangeMode;
-use thawline_core::{Field, Kind, Value};
+use thawline_core::options::{Options, Setting};
+use thawline_core::table::TableDefinition;
+use thawline_core::{Field, Kind, Location, Value};
 
 use super::*;
 
 /// Decodes `{"v": value}` into a column of `kind`, and shows it or the error.
 fn decode(kind: Kind, record: &str) -> String {
     let columns = vec![Field::new("v", kind.clone().or_null())];
-    let format = Format {
+    let location = Location { line: 1, column: 1 };
+    let mut options = Options::new(
+        vec![Setting { key: "format".into(), value: "json".into(), location }],
+        location,
+    );
+    let (name, primary_key, metadata_names) = Default::default();
+    let table = TableDefinition {
+        name,
+        location,
         columns,
-        primary_key: Vec::new(),
-        mode: ChangeMode::Append,
-        value: Default::default(),
-        key: None,
-        key_fields: Vec::new(),
+        primary_key,
+        metadata_names,
+        options: options.clone(),
     };
+    let format = Format::new(&table, &mut options, &mut Vec::new()).unwrap();
     let mut decoder = Decoder::new(&format, &[0]);
-    match decoder.decode(None, Some(record.as_bytes())) {
+    match decoder.decode(None, Some(record.as_bytes()), &|_| None) {
         Ok(_) => serde_json::to_string(&Shown(&Value::at(&decoder.finish().unwrap()[0], 0), &kind))
             .unwrap(),
         Err(error) => error.message.clone(),

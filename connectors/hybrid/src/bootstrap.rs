@@ -1,159 +1,166 @@
-//! Reads all that a table holds so far: its lake, and then its topic from the seam to the end.
+//! Reads all that a source holds so far: its lake, and then its topic from the seam to the end.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use thawline_core::sort::Spill;
-use thawline_core::table::{Scan, Sink};
-use thawline_core::{Code, Result, parallel};
+use thawline_core::Result;
+use thawline_core::sort::{SavedSort, Spill};
+use thawline_core::table::Sink;
 use thawline_iceberg::Lake;
 
-use crate::table::Startup;
-use crate::{Follower, Signal, Standing, Table, Topic, history};
+use crate::history::{Deliver, Rows, Scanning, Work};
+use crate::{Fetched, Follower, Intake, RecordId, Signal, Source, Standing};
 
-/// What "now" meant when a job was submitted, so that a bootstrap that starts over reads the same.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Pin {
-    snapshot: Option<i64>,
-    topic_id: Option<String>,
-    starts: Option<Vec<i64>>,
+#[derive(Serialize, Deserialize)]
+enum Phase {
+    Scanning,
+    Replaying,
+    /// With the end of each partition, once that is known.
+    Backlog(Option<Vec<i64>>),
+    Done,
 }
 
-/// Told of further rows read, and of further rows found to read. An error stops the reading.
-pub type Report<'a> = &'a (dyn Fn(u64, u64) -> Result<()> + Sync);
-
-pub struct Bootstrap<'a> {
-    table: &'a Table,
-    topic: Option<&'a Topic>,
-    lake: Option<Lake>,
-    standing: Standing,
+/// It goes round by round, and can be saved between any two.
+#[derive(Serialize, Deserialize)]
+pub struct Reading {
+    pub standing: Standing,
+    pub records: u64,
+    phase: Phase,
+    scanning: Scanning,
+    pub saved: SavedSort,
+    #[serde(skip)]
+    follower: Option<(Follower, Signal)>,
 }
 
-impl<'a> Bootstrap<'a> {
-    /// Fills in what `pin` does not fix yet.
-    pub fn open(table: &'a Table, topic: Option<&'a Topic>, pin: &mut Pin) -> Result<Self> {
-        let snapshot = |history: &crate::table::History| {
-            pin.snapshot.map(|id| id.to_string()).or(history.snapshot.clone())
-        };
-        let lake = table
-            .history
-            .as_ref()
-            .map(|history| Lake::open(&history.table, snapshot(history).as_deref()))
-            .transpose()?;
-        pin.snapshot = lake.as_ref().and_then(|lake| lake.snapshot);
-        let mut standing = Standing { snapshot: pin.snapshot, ..Standing::default() };
-        if let Some((topic, stream)) = topic.zip(table.stream.as_ref()) {
-            standing.topic_id = pin.topic_id.clone().map_or_else(|| topic.identify(), Ok)?;
-            pin.topic_id = Some(standing.topic_id.clone());
-            if lake.is_none() {
-                let starts = pin
-                    .starts
-                    .clone()
-                    .map_or_else(|| topic.starts(&standing.topic_id, &stream.startup), Ok)?;
-                starts
-                    .iter()
-                    .enumerate()
-                    .for_each(|(partition, start)| standing.partition(partition).position = *start);
-                // The earliest offset is whatever retention has left when it is read.
-                pin.starts = Some(starts).filter(|_| !matches!(stream.startup, Startup::Earliest));
+impl Reading {
+    pub fn new(standing: Standing) -> Self {
+        let (scanning, saved) = (Scanning::new(&standing), SavedSort::default());
+        Self { standing, records: 0, phase: Phase::Scanning, scanning, saved, follower: None }
+    }
+
+    pub fn save(&mut self, spill: &Spill) -> Result<()> {
+        self.saved = self.scanning.sorted.save(spill)?;
+        Ok(())
+    }
+
+    pub fn restore(&mut self, spill: &Spill) -> Result<()> {
+        self.scanning.sorted = self.saved.open(spill)?;
+        Ok(())
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.phase, Phase::Done)
+    }
+
+    pub fn needs_lake(&self) -> bool {
+        matches!(self.phase, Phase::Scanning)
+    }
+
+    /// Goes on until the round or the phase ends. `named` are records to step over.
+    pub fn read<S: Sink>(
+        &mut self,
+        (source, lake): (&Arc<Source>, Option<&Lake>),
+        named: &[RecordId],
+        sinks: &mut [S],
+        work: Work,
+    ) -> Result<()> {
+        let intake = Intake::new(source, &self.standing, named);
+        match (&self.phase, lake) {
+            (Phase::Scanning, Some(lake)) => {
+                let rows = Rows::new(source, lake)?;
+                let deliver = |sink: &mut S, placed| {
+                    intake.deliver(placed, sink, &|placed, row| rows.describe(placed, row))
+                };
+                let deliver = Some(&deliver as Deliver<S>).filter(|_| !rows.need_sorting());
+                if self.scanning.scan(lake, (&rows, &intake), sinks, deliver, work)? {
+                    self.settle_seams(rows.need_sorting());
+                }
             }
+            (Phase::Scanning, None) => self.phase = Phase::Backlog(None),
+            (Phase::Replaying, _) => {
+                if self.scanning.replay(&mut self.standing, &intake, sinks, work)? {
+                    (self.phase, self.scanning) = (Phase::Backlog(None), Scanning::default());
+                }
+            }
+            _ => self.read_backlog(source, (&intake, named), sinks, work)?,
         }
-        Ok(Self { table, topic, lake, standing })
+        intake.finish(&mut self.standing)
     }
 
-    pub fn lake_rows(&self) -> u64 {
-        self.lake.as_ref().map_or(0, |lake| lake.rows)
-    }
-
-    pub fn read(
-        mut self,
-        scan: &Scan,
-        sinks: &mut [impl Sink],
-        spill: &Spill,
-        report: Report,
-    ) -> Result<Standing> {
-        if let Some(lake) = &self.lake {
-            history::read(self.table, lake, scan, sinks, spill, &mut self.standing, &|rows| {
-                report(rows, 0)
-            })?;
+    fn settle_seams(&mut self, must_replay: bool) {
+        self.scanning.tally.settle(&mut self.standing, !must_replay);
+        self.records = self.standing.history_rows + self.standing.duplicate_rows;
+        self.phase = if must_replay { Phase::Replaying } else { Phase::Backlog(None) };
+        if !must_replay {
+            self.scanning = Scanning::default();
         }
-        let Some(topic) = self.topic else { return Ok(self.standing) };
-        let starts_at_earliest = self.lake.is_none()
-            && self
-                .table
-                .stream
-                .as_ref()
-                .is_some_and(|stream| matches!(stream.startup, Startup::Earliest));
-        self.read_backlog(topic, scan, sinks, spill, report).map_err(|error| match error.code {
-            Code::SeamGap if starts_at_earliest => error
-                .with_code(Code::Unavailable)
-                .with_hint("The bootstrap starts over from what is retained."),
-            _ => error,
-        })?;
-        if self.lake.is_none() {
-            self.standing
-                .partitions
-                .iter_mut()
-                .for_each(|partition| partition.seam = partition.position);
-        }
-        Ok(self.standing)
     }
 
     /// Workers take turns to poll, and decode side by side.
     fn read_backlog(
         &mut self,
-        topic: &Topic,
-        scan: &Scan,
+        source: &Arc<Source>,
+        (intake, named): (&Intake, &[RecordId]),
         sinks: &mut [impl Sink],
-        spill: &Spill,
-        report: Report,
+        (spill, round, report): Work,
     ) -> Result<()> {
         const POLL_BYTES: usize = 1 << 20;
-        let ends = topic.check(&self.standing)?;
-        self.standing.partition(ends.len().saturating_sub(1));
-        if self.standing.has_reached(&ends) {
+        let (Some(topic), Phase::Backlog(ends)) = (&source.topic, &mut self.phase) else {
+            self.phase = Phase::Done;
+            return Ok(());
+        };
+        let ends = match ends {
+            Some(ends) => ends,
+            unknown => {
+                let ends = unknown.insert(topic.ends(&self.standing.topic_id)?);
+                self.standing.partition(ends.len().saturating_sub(1));
+                let lag = |(partition, end): (usize, &i64)| {
+                    (end - self.standing.position(partition)).max(0) as u64
+                };
+                report(0, ends.iter().enumerate().map(lag).sum()).map(|()| ends)?
+            }
+        };
+        if self.standing.has_reached(ends) {
+            topic.check(&self.standing)?;
+            if source.table.seam().is_none() {
+                self.standing.history_rows = self.records;
+                self.standing
+                    .partitions
+                    .iter_mut()
+                    .for_each(|partition| partition.seam = partition.position);
+            }
+            (self.phase, self.follower) = (Phase::Done, None);
             return Ok(());
         }
-        report(
-            0,
-            ends.iter()
-                .enumerate()
-                .map(|(partition, end)| (end - self.standing.position(partition)).max(0) as u64)
-                .sum(),
-        )?;
-        let signal = Signal::default();
-        let follower =
-            Mutex::new(Follower::new(topic, &self.standing, spill.budget.fetch_bytes(), &signal)?);
-        let next = || loop {
-            let mut follower = follower.lock();
-            if follower.ahead.has_reached(&ends) {
-                return None;
+        let (follower, signal) = match &mut self.follower {
+            Some(follower) => follower,
+            none => {
+                let (signal, queue_bytes) = (Signal::default(), spill.budget.fetch_bytes());
+                let follower = Follower::new(
+                    source,
+                    &mut self.standing,
+                    (queue_bytes, &signal),
+                    (&spill.unsaved(), named, report),
+                )?;
+                none.insert((follower, signal))
             }
-            if let Some(outcome) = report(0, 0).and_then(|()| follower.poll(POLL_BYTES)).transpose()
-            {
-                return Some(outcome);
-            }
-            if let Err(error) = follower.verify_if_older(Duration::from_secs(5)) {
-                return Some(Err(error));
-            }
-            signal.wait(Duration::from_millis(100));
         };
-        let (records, skipped) = (AtomicU64::new(0), AtomicU64::new(0));
-        parallel::run_tasks(sinks, std::iter::from_fn(next), |sink, fetched| {
-            let fetched = fetched?;
-            skipped.fetch_add(fetched.push(0..fetched.len(), self.table, scan, sink)?, Relaxed);
-            records.fetch_add(fetched.len() as u64, Relaxed);
-            report(fetched.len() as u64, 0)
-        })?;
-        let history_rows =
-            if self.lake.is_some() { self.standing.history_rows } else { records.into_inner() };
-        self.standing = Standing {
-            history_rows,
-            skipped_records: skipped.into_inner(),
-            ..follower.into_inner().ahead
+        let before = self.records;
+        let mut next = || {
+            while !(follower.ahead.has_reached(ends) || self.records > before && round.is_over()) {
+                if let Some(fetched) = follower.poll(POLL_BYTES, None)? {
+                    self.records += fetched.len() as u64;
+                    let records = 0..fetched.len();
+                    return report(records.len() as u64, 0).map(|()| Some((fetched, records)));
+                }
+                report(0, 0).and_then(|()| follower.verify_if_older(Duration::from_secs(5)))?;
+                signal.wait(Duration::from_millis(100));
+            }
+            Ok(None)
         };
+        Fetched::push_all(std::iter::from_fn(|| next().transpose()), intake, sinks)?;
+        self.standing.partitions.clone_from(&follower.ahead.partitions);
         Ok(())
     }
 }

@@ -1,17 +1,16 @@
-//! Reads a topic on from a table's standing.
+//! Reads a topic on from a table's standing, and from the lake what retention has removed.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use thawline_core::table::{Scan, Sink};
-use thawline_core::{BATCH_BYTES, BATCH_ROWS, Error, Result};
-use thawline_formats::Decoder;
-use thawline_kafka::{Reader, Records};
+use thawline_core::sort::Spill;
+use thawline_core::{Code, Error, Result};
+use thawline_kafka::{Polled, Reader};
 
-use crate::assemble::{self, Placed};
-use crate::{Standing, Table, Topic};
+use crate::held::Held;
+use crate::history::Gap;
+use crate::{Fetched, RecordId, Report, Source, Standing, Topic};
 
 /// Deleting a topic, making it again and refilling it takes longer than this, so records are passed
 /// on without asking for the topic's id again.
@@ -34,176 +33,131 @@ impl Signal {
     }
 }
 
-pub struct Follower<'a> {
-    topic: &'a Topic,
+pub struct Follower {
+    pub source: Arc<Source>,
     reader: Reader,
     /// Where the next poll goes on from, which may be ahead of what has been committed.
     pub(crate) ahead: Standing,
-    assigned: usize,
+    /// For each partition, whether it is being fetched.
+    is_assigned: Vec<bool>,
+    gap: Option<Gap>,
+    held: Held,
+    queue_bytes: usize,
     verified_at: Instant,
     failure: Option<Error>,
 }
 
-/// The records of one poll.
-pub struct Fetched {
-    records: Records,
-    max_timestamps_ms: Vec<i64>,
-    ends: Vec<(usize, i64)>,
-}
-
-impl<'a> Follower<'a> {
-    /// `signal` wakes when there is something to poll.
+impl Follower {
+    /// `signal` wakes when there is something to poll. If there is a gap, `standing` gains the count
+    /// of what the lake lacks of it.
     pub fn new(
-        topic: &'a Topic,
-        standing: &Standing,
-        queue_bytes: usize,
-        signal: &Signal,
+        source: &Arc<Source>,
+        standing: &mut Standing,
+        (queue_bytes, signal): (usize, &Signal),
+        (spill, named, report): (&Spill, &[RecordId], Report),
     ) -> Result<Self> {
-        let (partitions, signal) = (topic.check(standing)?.len(), signal.clone());
-        let reader = Reader::new(&topic.connection, queue_bytes, move || signal.wake())?;
+        let topic = source.topic.as_ref().expect("only a topic is followed");
+        let gap = match topic.check(standing) {
+            Err(error) if error.code == Code::SeamGap => {
+                Some(Gap::read(source, standing, (spill, named, report))?.ok_or(error)?)
+            }
+            checked => checked.map(|_| None)?,
+        };
+        let signal = signal.clone();
+        let (connection, wake) = (&topic.connection, move || signal.wake());
         let mut follower = Self {
-            topic,
-            reader,
+            reader: Reader::new(
+                connection,
+                &topic.name,
+                queue_bytes,
+                source.needs_headers(),
+                wake,
+            )?,
+            source: source.clone(),
             ahead: standing.clone(),
-            assigned: 0,
+            is_assigned: Vec::new(),
+            gap,
+            held: Held::default(),
+            queue_bytes,
             verified_at: Instant::now(),
             failure: None,
         };
-        follower.cover(partitions).map(|()| follower)
+        follower.cover(topic.verify(&standing.topic_id)?);
+        Ok(follower)
+    }
+
+    fn topic(&self) -> &Topic {
+        self.source.topic.as_ref().expect("only a topic is followed")
+    }
+
+    pub fn is_in_gap(&self) -> bool {
+        self.gap.is_some()
     }
 
     /// Starts on the partitions below `partitions` that are new to it.
-    pub fn cover(&mut self, partitions: usize) -> Result<()> {
-        if partitions > self.assigned {
-            self.ahead.partition(partitions - 1);
-            self.reader.assign(
-                (self.assigned..partitions)
-                    .map(|partition| (partition, self.ahead.position(partition))),
-            )?;
-            self.assigned = partitions;
-        }
-        Ok(())
+    pub fn cover(&mut self, partitions: usize) {
+        self.is_assigned.resize(partitions.max(self.is_assigned.len()), false);
     }
 
     /// Also notices a broker that has gone away, which a reader alone would wait for in silence.
     pub(crate) fn verify_if_older(&mut self, age: Duration) -> Result<()> {
         if self.verified_at.elapsed() > age {
             self.verified_at = Instant::now();
-            self.topic.verify(&self.ahead.topic_id)?;
+            self.topic().verify(&self.ahead.topic_id)?;
         }
         Ok(())
     }
 
-    /// Takes what has arrived, without waiting. `None` if nothing has.
-    pub fn poll(&mut self, most_bytes: usize) -> Result<Option<Fetched>> {
-        if let Some(failure) = self.failure.take() {
-            // An offset out of range has a lasting cause, which the check names.
-            return Err(self.topic.check(&self.ahead).err().unwrap_or(failure));
+    /// Fetches the partitions that have more to give, and not too much waiting.
+    fn assign(&mut self) -> Result<()> {
+        let most_bytes = (self.queue_bytes / self.is_assigned.len().max(1)).max(2 << 20);
+        let mut changed = [Vec::new(), Vec::new()];
+        for (partition, is_assigned) in self.is_assigned.iter_mut().enumerate() {
+            let next = self.ahead.position(partition).max(self.held.fetched(partition));
+            let room = if *is_assigned { most_bytes } else { most_bytes / 2 };
+            let is_wanted = next < self.ahead.bound(partition) && self.held.bytes(partition) < room;
+            if std::mem::replace(is_assigned, is_wanted) != is_wanted {
+                changed[usize::from(is_wanted)].push((partition, next));
+            }
         }
-        let mut polled = self.reader.poll(most_bytes);
-        self.failure = polled.failure;
-        polled.ends.retain(|(partition, end)| *end > self.ahead.position(*partition));
-        if polled.records.is_empty() && polled.ends.is_empty() {
-            return if self.failure.is_some() { self.poll(0) } else { Ok(None) };
+        self.reader.reassign(&changed[0], &changed[1])
+    }
+
+    /// Takes what has arrived, without waiting, up to each partition's limit. `None` if nothing has.
+    pub fn poll(&mut self, most_bytes: usize, limits: Option<&[i64]>) -> Result<Option<Fetched>> {
+        if let Some(failure) = self.failure.take() {
+            // An offset out of range has a lasting cause, which the check names. The next follower
+            // looks for a gap in the lake.
+            let cause =
+                self.topic().check(&self.ahead).err().filter(|cause| cause.code != Code::SeamGap);
+            return Err(cause.unwrap_or(failure));
+        }
+        if self.gap.is_none() {
+            self.assign()?;
+        }
+        let limit = |partition: usize| {
+            let limit =
+                limits.map_or(i64::MAX, |limits| limits.get(partition).copied().unwrap_or(0));
+            limit.min(self.ahead.bound(partition))
+        };
+        let mut polled = match &self.gap {
+            Some(gap) => gap.poll(&self.ahead, &limit, most_bytes)?,
+            None => self.reader.poll(most_bytes),
+        };
+        if self.gap.is_none()
+            && (limits.is_some() || self.ahead.bounds.is_some() || !self.held.is_empty())
+        {
+            self.held.exchange(&mut polled, &limit, most_bytes);
+        }
+        let Polled { records, mut ends, failure } = polled;
+        self.failure = failure;
+        ends.retain(|(partition, end)| *end > self.ahead.position(*partition));
+        if records.is_empty() && ends.is_empty() {
+            return if self.failure.is_some() { self.poll(0, limits) } else { Ok(None) };
         }
         self.verify_if_older(IDENTITY_LIFETIME)?;
-        let max_timestamp = |index| {
-            let record = polled.records.get(index);
-            let partition = self.ahead.partition(record.partition);
-            (partition.position, partition.max_timestamp_ms) =
-                (record.offset + 1, partition.max_timestamp_ms.max(record.timestamp_ms));
-            partition.max_timestamp_ms
-        };
-        let fetched = Fetched {
-            max_timestamps_ms: (0..polled.records.len()).map(max_timestamp).collect(),
-            records: polled.records,
-            ends: polled.ends,
-        };
-        fetched.advance(fetched.len()..fetched.len(), &mut self.ahead);
+        let fetched = Fetched::new(records, ends, self.gap.is_some(), &mut self.ahead);
+        self.gap.take_if(|gap| self.ahead.has_reached(&gap.ends));
         Ok(Some(fetched))
-    }
-}
-
-impl Fetched {
-    pub fn len(&self) -> usize {
-        self.records.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
-    }
-
-    pub fn describe(&self, index: usize, table: &Table) -> String {
-        let record = self.records.get(index);
-        assemble::describe(
-            table.topic_name().unwrap_or_default(),
-            record.partition as i64,
-            record.offset,
-        )
-    }
-
-    /// Moves a standing past some of the records, and after the last, past what followed them.
-    pub fn advance(&self, records: Range<usize>, standing: &mut Standing) {
-        let is_last = records.end == self.len();
-        for index in records {
-            let record = self.records.get(index);
-            let partition = standing.partition(record.partition);
-            (partition.position, partition.max_timestamp_ms) =
-                (record.offset + 1, self.max_timestamps_ms[index]);
-        }
-        for (partition, end) in self.ends.iter().filter(|_| is_last) {
-            standing.partition(*partition).position = standing.position(*partition).max(*end);
-        }
-    }
-
-    /// Decodes some of the records into `sink`, and counts those that the table's options skip.
-    pub fn push(
-        &self,
-        mut records: Range<usize>,
-        table: &Table,
-        scan: &Scan,
-        sink: &mut impl Sink,
-    ) -> Result<u64> {
-        let stream = table.stream.as_ref().expect("only a topic has records");
-        let (topic, mut decoder) =
-            (&stream.connection.topic, Decoder::new(&stream.format, &assemble::declared(scan)));
-        while !records.is_empty() {
-            let (mut columns, mut bytes) =
-                ([(); 5].map(|()| Vec::with_capacity(records.len().min(BATCH_ROWS))), 0);
-            while columns[0].len() < BATCH_ROWS
-                && bytes < BATCH_BYTES
-                && let Some(index) = records.next()
-            {
-                let record = self.records.get(index);
-                let partition = record.partition as i64;
-                let changes = decoder
-                    .decode(record.key, record.value)
-                    .map_err(|error| error.context(self.describe(index, table)))?;
-                for change in changes {
-                    let row = [
-                        partition,
-                        record.offset,
-                        record.timestamp_ms,
-                        self.max_timestamps_ms[index],
-                        *change as i64,
-                    ];
-                    columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
-                }
-                bytes += record.value.map_or(0, <[u8]>::len);
-            }
-            let [partitions, offsets, timestamps, max_timestamps_ms, changes] = columns;
-            let (partitions, offsets, timestamps_ms) =
-                (partitions.into(), offsets.into(), timestamps.into());
-            let placed = Placed {
-                topic,
-                partitions,
-                offsets,
-                timestamps_ms,
-                max_timestamps_ms: &max_timestamps_ms,
-                changes: &changes,
-            };
-            sink.accept(placed.batch(scan, decoder.finish()?)?, &|row| placed.describe(row))?;
-        }
-        Ok(decoder.skipped)
     }
 }

@@ -55,6 +55,40 @@ impl Redactor {
         self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     }
 
+    /// Hides the credentials of catalogs, stores and registries that are typed in place.
+    pub(crate) fn hide_credentials(&mut self, options: &mut Options) {
+        const ENDINGS: [&str; 9] = [
+            "password",
+            "secret",
+            "token",
+            "credential",
+            "credentials-json",
+            "key-id",
+            "key",
+            "user-info",
+            "connection-string",
+        ];
+        for setting in options.iter_mut() {
+            let (key, value) = (setting.key.to_lowercase(), setting.value.as_str());
+            let is_header = key.starts_with("header.") && !key.ends_with("delegation");
+            if is_header || ENDINGS.iter().any(|ending| key.ends_with(ending)) {
+                self.hide(value);
+                value.split_once([':', ' ']).into_iter().for_each(|(_, secret)| self.hide(secret));
+            }
+            // A URL may hold a password before its host, or among its parameters.
+            let before_host = value
+                .split_once("://")
+                .and_then(|(_, rest)| rest.rsplit_once('@')?.0.split_once(':'));
+            let parameter =
+                value.split_once("password=").and_then(|(_, rest)| rest.split('&').next());
+            before_host
+                .map(|(_, password)| password)
+                .into_iter()
+                .chain(parameter)
+                .for_each(|secret| self.hide(secret));
+        }
+    }
+
     pub fn text(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
     }

@@ -1,28 +1,30 @@
 //! Turns the arrays that Parquet gives into the layout of a declared type.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, StructArray, new_null_array};
-use arrow::compute::cast;
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, ListArray, StructArray, UInt32Array, new_null_array,
+};
+use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Int64Type, TimeUnit};
+use iceberg::spec::PrimitiveType;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use thawline_core::parse::{self, Excess};
 use thawline_core::types::{DECIMAL_CARRIER, carrier};
 use thawline_core::{Kind, Result, Value, bail, column, decimal, time};
 
+use crate::constant::Constant;
 use crate::shape::Shape;
 
 /// Finds the table's fields in a file.
-#[derive(Default)]
-pub struct Matcher {
-    /// For files that were added without field ids: the names that each id has gone by.
-    pub mapped_names: HashMap<i32, Vec<String>>,
-    /// Fields whose value a file may leave to its partition.
-    pub partition_sources: HashSet<i32>,
+pub struct Matcher<'a> {
+    pub mapped_names: &'a HashMap<i32, Vec<String>>,
+    /// The values that the file may leave to its partition.
+    pub constants: &'a [(i32, Constant)],
 }
 
-impl Matcher {
+impl Matcher<'_> {
     pub fn position(&self, shape: &Shape, fields: &Fields) -> Option<usize> {
         let is_it = |field: &Arc<Field>| match (
             field.metadata().get(PARQUET_FIELD_ID_META_KEY),
@@ -35,20 +37,30 @@ impl Matcher {
         fields.iter().position(is_it)
     }
 
-    /// One field of a struct, or NULL if the file is older than the field.
+    /// One field of a struct, or what stands for it if the file lacks it.
     pub fn field(&self, shape: &Shape, parent: &StructArray) -> Result<ArrayRef> {
         let array = match self.position(shape, parent.fields()) {
             Some(index) => self
                 .convert(shape, parent.column(index))
                 .map_err(|error| error.context(format!("column `{}`", shape.name)))?,
-            None if shape.has_default || self.partition_sources.contains(&shape.id) => {
-                bail!(
-                    Unsupported,
-                    "a data file leaves `{}` to a default or to its partition, which is not supported",
-                    shape.name
-                )
-            }
-            None => new_null_array(&shape.ty.kind.arrow(), parent.len()),
+            None => match self
+                .constants
+                .iter()
+                .find(|(id, _)| *id == shape.id)
+                .map_or(&shape.default, |(_, value)| value)
+            {
+                Constant::Null => new_null_array(&shape.ty.kind.arrow(), parent.len()),
+                value => {
+                    let row = value
+                        .row(shape.primitive.as_ref())
+                        .map_err(|error| error.context(format!("column `{}`", shape.name)))?;
+                    take(
+                        &self.convert(shape, &row)?,
+                        &UInt32Array::from_value(0, parent.len()),
+                        None,
+                    )?
+                }
+            },
         };
         if !shape.ty.nullable
             && array.null_count() > 0
@@ -102,12 +114,13 @@ impl Matcher {
             (other, _) if kind.is_nested() || other.is_nested() => {
                 bail!(HistoryMismatch, "a data file holds {other}, which cannot be read as {kind}")
             }
-            _ => scalars(array, kind, shape.is_uuid)?,
+            _ => scalars(array, kind, shape.primitive.as_ref())?,
         })
     }
 }
 
-fn scalars(array: &ArrayRef, kind: &Kind, is_uuid: bool) -> Result<ArrayRef> {
+fn scalars(array: &ArrayRef, kind: &Kind, primitive: Option<&PrimitiveType>) -> Result<ArrayRef> {
+    let is_uuid = primitive == Some(&PrimitiveType::Uuid);
     let nanos = |unit: &TimeUnit| match unit {
         TimeUnit::Second => 1_000_000_000,
         TimeUnit::Millisecond => 1_000_000,
@@ -156,7 +169,13 @@ fn scalars(array: &ArrayRef, kind: &Kind, is_uuid: bool) -> Result<ArrayRef> {
                 Ok(ids.is_valid(row).then(|| text(ids.value(row))).into())
             })
         }
-        DataType::Float32 if *kind == Kind::Float => Ok(cast(array, &DataType::Float64)?),
+        // A column that was widened from float means the same value, not the same digits.
+        DataType::Float32
+            if *kind == Kind::Float
+                || *kind == Kind::Double && primitive == Some(&PrimitiveType::Double) =>
+        {
+            Ok(cast(array, &DataType::Float64)?)
+        }
         DataType::Float64 if *kind == Kind::Double => Ok(array.clone()),
         DataType::Boolean if *kind == Kind::Boolean => Ok(array.clone()),
         DataType::Utf8 if kind.is_text() => Ok(array.clone()),

@@ -1,8 +1,6 @@
 //! Reads the row groups of one Parquet file.
 
-use std::fs::File;
-
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, StructArray};
 use arrow::compute::{filter, is_null, nullif};
 use arrow::datatypes::{DataType, Fields};
 use parquet::arrow::ProjectionMask;
@@ -11,23 +9,24 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use thawline_core::table::ColumnRange;
-use thawline_core::{BATCH_BYTES, BATCH_ROWS, Code, Error, Result, Value, error};
+use thawline_core::{BATCH_BYTES, BATCH_ROWS, Code, Result, Value};
 
+use crate::chunks::Chunks;
 use crate::convert::Matcher;
+use crate::deletes::Sieve;
+use crate::listing::File;
 use crate::shape::Shape;
-use crate::{Column, Request};
-
-pub fn local_path(location: &str) -> Option<&str> {
-    let path =
-        location.strip_prefix("file://").or(location.strip_prefix("file:")).unwrap_or(location);
-    (!path.contains("://")).then_some(path)
-}
+use crate::storage::unreadable;
+use crate::{Column, Lake, Request};
 
 /// Rows of one file. A column is converted when it is asked for.
+#[derive(Clone)]
 pub struct Batch<'a> {
     rows: StructArray,
-    columns: &'a [Column],
-    matcher: &'a Matcher,
+    /// The number of the first row, or of each once some are gone.
+    numbers: Result<i64, Int64Array>,
+    pub(crate) columns: &'a [Column],
+    matcher: &'a Matcher<'a>,
     pub path: &'a str,
     /// False when the filters rule these rows out, and only the essential columns were read.
     pub is_wanted: bool,
@@ -38,14 +37,36 @@ impl Batch<'_> {
         self.rows.len()
     }
 
+    /// Sets each row apart from all others in the snapshot. Later commits have higher numbers.
+    pub fn numbers(&self) -> Int64Array {
+        self.numbers.clone().map_or_else(
+            |each| each,
+            |first| Int64Array::from_iter_values(first..first + self.rows() as i64),
+        )
+    }
+
     pub fn retain(&mut self, kept: &BooleanArray) -> Result<()> {
-        self.rows = filter(&self.rows, kept)?.as_struct().clone();
+        if kept.true_count() < self.rows() {
+            self.numbers = Err(filter(&self.numbers(), kept)?.as_primitive().clone());
+            self.rows = filter(&self.rows, kept)?.as_struct().clone();
+        }
         Ok(())
     }
 
     /// Column `index` of the request. If a value does not fit, `describe` names its row.
     pub fn column(&self, index: usize, describe: &dyn Fn(usize) -> String) -> Result<ArrayRef> {
-        let Column { shape, depth, .. } = &self.columns[index];
+        self.convert(&self.columns[index], describe)
+    }
+
+    pub(crate) fn convert_all(&self, columns: &[Column]) -> Result<Vec<ArrayRef>> {
+        columns.iter().map(|column| self.convert(column, &|_| self.path.to_owned())).collect()
+    }
+
+    fn convert(
+        &self,
+        Column { shape, depth, .. }: &Column,
+        describe: &dyn Fn(usize) -> String,
+    ) -> Result<ArrayRef> {
         let mut array = self.matcher.field(shape, &self.rows).map_err(|error| {
             let alone = |row| {
                 self.matcher
@@ -130,53 +151,88 @@ fn rules_out(
     )
 }
 
-/// Reads every `shares`-th row group, from the `share`-th on.
-pub fn read(
-    path: &str,
-    (share, shares): (usize, usize),
-    request: &Request,
-    matcher: &Matcher,
-    mut visit: impl FnMut(Batch) -> Result<()>,
-) -> Result<()> {
-    let unreadable = |cause: &dyn std::fmt::Display| -> Error {
-        error!(Storage, "cannot read the data file {path}: {cause}")
-            .with_hint("If its snapshot has expired, resume the job to use the current one.")
-    };
-    let open = || File::open(path).map_err(|cause| unreadable(&cause));
-    // Writers' own Arrow schemas differ; Parquet's types map to the same few arrays everywhere.
-    let file = ArrowReaderMetadata::load(
-        &open()?,
-        ArrowReaderOptions::new().with_skip_arrow_metadata(true),
-    )
-    .map_err(|cause| unreadable(&cause))?;
-    for group in (share..file.metadata().num_row_groups()).step_by(shares) {
-        let is_out = |range: &ColumnRange| {
-            rules_out(range, &request.columns[range.column], matcher, &file, group) == Some(true)
-        };
-        let is_wanted = request.wanted.iter().any(|ranges| !ranges.iter().any(is_out));
-        let mut leaves = Vec::new();
-        for column in
-            &request.columns[..if is_wanted { request.columns.len() } else { request.essential }]
-        {
-            select_leaves(matcher, &column.shape, file.schema().fields(), 0, &mut leaves);
-        }
-        let metadata = file.metadata().row_group(group);
-        let row_bytes =
-            leaves.iter().map(|leaf| metadata.column(*leaf).uncompressed_size()).sum::<i64>()
-                / metadata.num_rows().max(1);
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(open()?, file.clone())
-            .with_row_groups(vec![group])
-            .with_projection(ProjectionMask::leaves(file.parquet_schema(), leaves))
-            .with_batch_size((BATCH_BYTES / (row_bytes as usize + 1)).clamp(1, BATCH_ROWS));
-        for rows in reader.build().map_err(|cause| unreadable(&cause))? {
-            let rows = rows.map_err(|cause| unreadable(&cause))?;
-            let rows = if rows.num_columns() == 0 {
-                StructArray::new_empty_fields(rows.num_rows(), None)
-            } else {
-                rows.into()
-            };
-            visit(Batch { rows, columns: &request.columns, matcher, path, is_wanted })?;
-        }
+pub struct Reader<'a> {
+    lake: &'a Lake,
+    file: &'a File,
+    chunks: Chunks,
+    footer: ArrowReaderMetadata,
+}
+
+impl<'a> Reader<'a> {
+    pub fn open(lake: &'a Lake, file: &'a File, opened: Option<Chunks>) -> Result<Self> {
+        let chunks =
+            opened.map_or_else(|| Chunks::open(&lake.storage, &file.location, file.bytes), Ok)?;
+        // Writers' own Arrow schemas differ; Parquet's types map to the same few arrays everywhere.
+        let footer = ArrowReaderMetadata::load(
+            &chunks,
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true),
+        );
+        Ok(Self {
+            lake,
+            file,
+            footer: footer.map_err(|cause| unreadable(&file.location, cause))?,
+            chunks,
+        })
     }
-    Ok(())
+
+    /// Reads every `shares`-th row group, from the `share`-th on. `number` is the file's place in
+    /// its snapshot.
+    pub fn read(
+        &self,
+        (share, shares): (usize, usize),
+        request: &Request,
+        (number, sieve): (usize, &Sieve),
+        mut visit: impl FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
+        let (footer, path) = (&self.footer, self.file.location.as_str());
+        let matcher =
+            &Matcher { mapped_names: &self.lake.mapped_names, constants: &self.file.constants };
+        let mut end = 0;
+        for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
+            let mut first = end;
+            end += metadata.num_rows();
+            if group % shares != share {
+                continue;
+            }
+            let is_out = |range: &ColumnRange| {
+                rules_out(range, &request.columns[range.column], matcher, footer, group)
+                    == Some(true)
+            };
+            let is_wanted = request.wanted.iter().any(|ranges| !ranges.iter().any(is_out));
+            let columns = &request.columns
+                [..if is_wanted { request.columns.len() } else { request.essential }];
+            let mut leaves = Vec::new();
+            for column in columns.iter().chain(sieve.keys.iter().flat_map(|keys| &keys.columns)) {
+                select_leaves(matcher, &column.shape, footer.schema().fields(), 0, &mut leaves);
+            }
+            leaves.sort_unstable();
+            leaves.dedup();
+            let chunks = || leaves.iter().map(|leaf| metadata.column(*leaf));
+            let row_bytes = chunks().map(|chunk| chunk.uncompressed_size()).sum::<i64>()
+                / metadata.num_rows().max(1);
+            let ranges = chunks()
+                .map(|chunk| chunk.byte_range())
+                .map(|(start, length)| start..start + length);
+            let bytes = self.chunks.with(&self.lake.storage, self.file, ranges)?;
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, footer.clone())
+                .with_row_groups(vec![group])
+                .with_projection(ProjectionMask::leaves(footer.parquet_schema(), leaves))
+                .with_batch_size((BATCH_BYTES / (row_bytes as usize + 1)).clamp(1, BATCH_ROWS));
+            for rows in reader.build().map_err(|cause| unreadable(path, cause))? {
+                let rows = rows.map_err(|cause| unreadable(path, cause))?;
+                let count = rows.num_rows();
+                let rows = if rows.num_columns() == 0 {
+                    StructArray::new_empty_fields(count, None)
+                } else {
+                    rows.into()
+                };
+                let numbers = Ok(((number as i64) << 32) + first);
+                let mut batch =
+                    Batch { rows, numbers, columns: &request.columns, matcher, path, is_wanted };
+                sieve.apply(&mut batch, first as u64).and_then(|()| visit(batch))?;
+                first += count as i64;
+            }
+        }
+        Ok(())
+    }
 }

@@ -1,13 +1,21 @@
 //! Reads one snapshot of an Iceberg table on all cores.
 //!
-//! iceberg-rust loads the table and lists its files. The Parquet is read here, by field id, because
-//! that library's reader uses one core, cannot pick fields of a struct, and can mismatch columns.
+//! iceberg-rust gives the schema's types. The rest is read here, and Parquet by field id, because that
+//! library refuses some of Spark's tables, reads on one core, can mismatch columns, and takes
+//! quadratic time for deletes.
 
 mod catalog;
+mod chunks;
+mod constant;
 mod convert;
+mod deletes;
 mod file;
 mod lake;
+mod listing;
+mod metadata;
+mod properties;
 mod shape;
+mod storage;
 
 pub use catalog::{Catalog, TableName};
 pub use file::Batch;

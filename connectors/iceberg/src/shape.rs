@@ -2,16 +2,18 @@
 //! by field id.
 
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type as LakeType};
-use thawline_core::{Kind, Result, Type, error};
+use thawline_core::{Field, Kind, Result, Type, bail, error};
+
+use crate::constant::Constant;
 
 #[derive(Clone)]
 pub(crate) struct Shape {
     pub id: i32,
     pub name: String,
     pub ty: Type,
-    pub is_uuid: bool,
-    /// Whether a file that lacks the field stands for something other than NULL.
-    pub has_default: bool,
+    pub primitive: Option<PrimitiveType>,
+    /// What rows hold that are older than the field.
+    pub default: Constant,
     /// A row's fields, a list's element, or a map's key and value.
     pub children: Vec<Shape>,
 }
@@ -47,6 +49,51 @@ pub(crate) fn follow<'a>(
     let field = find(fields, first)?;
     let LakeType::Struct(inner) = &*field.field_type else { return None };
     Some([vec![field], follow(inner.fields(), rest)?].concat())
+}
+
+/// The structs around the field with `id`, and then the field.
+pub(crate) fn path_to(fields: &[NestedFieldRef], id: i32) -> Option<Vec<&NestedFieldRef>> {
+    fields.iter().find_map(|field| match &*field.field_type {
+        _ if field.id == id => Some(vec![field]),
+        LakeType::Struct(inner) => Some([vec![field], path_to(inner.fields(), id)?].concat()),
+        _ => None,
+    })
+}
+
+/// The SQL type that holds a field's values.
+pub(crate) fn natural(field: &NestedFieldRef) -> Option<Type> {
+    use PrimitiveType as Lake;
+    let kind = match &*field.field_type {
+        LakeType::Primitive(primitive) => match primitive {
+            Lake::Boolean => Kind::Boolean,
+            Lake::Int => Kind::Int,
+            Lake::Long => Kind::BigInt,
+            Lake::Float => Kind::Float,
+            Lake::Double => Kind::Double,
+            Lake::Decimal { precision, scale } => Kind::Decimal(*precision as u8, *scale as u8),
+            Lake::Date => Kind::Date,
+            Lake::Time => Kind::Time(3),
+            Lake::Timestamp => Kind::Timestamp(6),
+            Lake::Timestamptz => Kind::TimestampLtz(6),
+            Lake::TimestampNs => Kind::Timestamp(9),
+            Lake::TimestamptzNs => Kind::TimestampLtz(9),
+            Lake::String | Lake::Uuid => Kind::STRING,
+            Lake::Fixed(_) | Lake::Binary => Kind::BYTES,
+        },
+        LakeType::Struct(inner) => Kind::Row(
+            inner
+                .fields()
+                .iter()
+                .map(|field| Some(Field::new(&field.name, natural(field)?)))
+                .collect::<Option<_>>()?,
+        ),
+        LakeType::List(list) => Kind::Array(natural(&list.element_field)?.into()),
+        LakeType::Map(map) => {
+            Kind::Map(natural(&map.key_field)?.into(), natural(&map.value_field)?.into())
+        }
+        LakeType::Variant(_) => return None,
+    };
+    Some(kind.or_null())
 }
 
 pub(crate) fn missing(fields: &[NestedFieldRef], name: &str) -> thawline_core::Error {
@@ -96,6 +143,9 @@ impl Shape {
                     .into_iter()
                     .collect()
             }
+            (LakeType::Variant(_), ..) => {
+                bail!(Unsupported, "column `{}` is a Variant, which is not supported", field.name)
+            }
             (lake, declared, _) => {
                 return Err(error!(
                     HistoryMismatch,
@@ -112,25 +162,28 @@ impl Shape {
     }
 
     fn with(field: &NestedField, ty: Type, children: Vec<Self>) -> Self {
-        let is_uuid = matches!(*field.field_type, LakeType::Primitive(PrimitiveType::Uuid));
         Self {
             id: field.id,
             name: field.name.clone(),
             ty,
-            is_uuid,
-            has_default: field.initial_default.is_some(),
+            primitive: field.field_type.as_primitive_type().cloned(),
+            default: field.initial_default.as_ref().into(),
             children,
         }
     }
 }
 
 impl Column {
+    pub fn kind(&self) -> &Kind {
+        &self.shape.ty.kind
+    }
+
     pub(crate) fn new(path: &[&NestedFieldRef], ty: &Type) -> Result<Self> {
         let (field, around) = path.split_last().expect("a path has a field");
         let wrap = |inner: Shape, outer: &&NestedFieldRef| {
             Shape::with(
                 outer,
-                Kind::Row(vec![thawline_core::Field::new(&inner.name, inner.ty.clone())]).or_null(),
+                Kind::Row(vec![Field::new(&inner.name, inner.ty.clone())]).or_null(),
                 vec![inner],
             )
         };

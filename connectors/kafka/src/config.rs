@@ -8,9 +8,11 @@ use rdkafka::config::RDKafkaLogLevel;
 use thawline_core::options::{Options, Setting};
 use thawline_core::{Error, Result, error};
 
+use crate::jaas;
+
 const PREFIX: &str = "properties.";
 
-const PASSED: [&str; 27] = [
+const PASSED: [&str; 32] = [
     "bootstrap.servers",
     "check.crcs",
     "client.dns.lookup",
@@ -25,6 +27,11 @@ const PASSED: [&str; 27] = [
     "retry.backoff.ms",
     "sasl.mechanism",
     "sasl.mechanisms",
+    "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.secret",
+    "sasl.oauthbearer.extensions",
+    "sasl.oauthbearer.scope",
+    "sasl.oauthbearer.token.endpoint.url",
     "sasl.password",
     "sasl.username",
     "security.protocol",
@@ -48,7 +55,6 @@ const WITHOUT_EFFECT: [&str; 27] = [
     "batch.size",
     "buffer.memory",
     "commit.offsets.on.checkpoint",
-    "compression.type",
     "default.api.timeout.ms",
     "enable.auto.commit",
     "enable.idempotence",
@@ -67,13 +73,13 @@ const WITHOUT_EFFECT: [&str; 27] = [
     "receive.buffer.bytes",
     "request.timeout.ms",
     "retries",
+    "sasl.login.callback.handler.class",
     "session.timeout.ms",
     "transaction.timeout.ms",
 ];
 
 #[derive(Clone)]
 pub struct Connection {
-    pub topic: String,
     /// A pasted `group.id`. Its offsets may be read, and are never written.
     pub group: Option<String>,
     /// Java's `auto.offset.reset`, for a partition in which that group has no offset.
@@ -81,31 +87,28 @@ pub struct Connection {
     /// Credentials, which must never be shown.
     pub secrets: Vec<String>,
     config: ClientConfig,
+    compression: &'static str,
+}
+
+/// The topics that an option lists.
+pub fn topic_names(setting: &Setting) -> Result<Vec<String>> {
+    let is_legal = |name: &str| {
+        name.len() < 250 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    let names: std::collections::BTreeSet<_> = setting.list().into_iter().collect();
+    if names.is_empty() || !names.iter().all(|name| is_legal(name)) {
+        return Err(setting
+            .invalid("is not a topic's name")
+            .with_hint("Separate several with semicolons."));
+    }
+    Ok(names.into_iter().map(str::to_owned).collect())
 }
 
 impl Connection {
-    /// Takes the topic and the properties out of `options`.
+    /// Takes the properties out of `options`.
     pub fn new(options: &mut Options, warnings: &mut Vec<String>) -> Result<Self> {
-        if let Some(pattern) = options.take("topic-pattern") {
-            return Err(pattern
-                .unsupported()
-                .with_hint("Declare a table for each topic, and combine them with UNION ALL."));
-        }
-        let topic = options.require("topic")?;
-        let is_legal = |name: &str| {
-            name.len() < 250 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        };
-        let name = match topic.list()[..] {
-            [name] if is_legal(name) => name.to_owned(),
-            [_, _, ..] => {
-                return Err(topic.unsupported().with_hint(
-                    "Declare a table for each topic, and combine them with UNION ALL.",
-                ));
-            }
-            _ => return Err(topic.invalid("is not a topic's name")),
-        };
         let mut connection = Self {
-            topic: name,
+            compression: "lz4",
             group: None,
             reset: None,
             secrets: Vec::new(),
@@ -119,7 +122,7 @@ impl Connection {
         connection
             .config
             .set("reconnect.backoff.max.ms", "2000")
-            .set_log_level(RDKafkaLogLevel::Emerg);
+            .set_log_level(RDKafkaLogLevel::Error);
         let servers = options.require("properties.bootstrap.servers")?;
         if servers.value.trim().is_empty() {
             return Err(servers.invalid("is empty"));
@@ -136,20 +139,30 @@ impl Connection {
             "auto.offset.reset" => {
                 self.reset = Some(setting.choice(&["earliest", "latest", "none"])?)
             }
+            "compression.type" => {
+                self.compression = setting.choice(&["none", "gzip", "snappy", "lz4", "zstd"])?
+            }
             "sasl.jaas.config" => {
                 self.secrets.push(setting.value.clone());
-                let (user, password) = jaas_credentials(&setting.value).ok_or_else(|| {
-                    error!(Unsupported, "only a PlainLoginModule or ScramLoginModule with a username and a password is supported in '{}'", setting.key)
+                let properties = jaas::translate(&setting.value).ok_or_else(|| {
+                    error!(Unsupported, "'{}' must be a Plain or Scram login module with a username and a password, or an OAuthBearer one with a clientId and a clientSecret", setting.key)
                         .at(setting.location)
                 })?;
-                self.set(setting, "sasl.username", &user)?;
-                self.set(setting, "sasl.password", &password)?;
+                properties.iter().try_for_each(|(key, value)| self.set(setting, key, value))?;
             }
-            "sasl.mechanism" | "sasl.mechanisms" => self.set(
-                setting,
-                "sasl.mechanism",
-                setting.choice(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])?,
-            )?,
+            "sasl.mechanism" | "sasl.mechanisms" => {
+                let mechanism =
+                    setting.choice(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"])?;
+                self.set(setting, "sasl.mechanism", mechanism)?;
+                if mechanism == "OAUTHBEARER" {
+                    self.set(setting, "sasl.oauthbearer.method", "oidc")?;
+                }
+            }
+            "sasl.oauthbearer.method" => _ = setting.choice(&["oidc"])?,
+            // The client would read a file: URL.
+            "sasl.oauthbearer.token.endpoint.url" if !setting.value.starts_with("http") => {
+                return Err(setting.invalid("must be an http or https URL"));
+            }
             "bootstrap.servers" => {
                 self.set(setting, "bootstrap.servers", &setting.value.replace(';', ","))?
             }
@@ -164,7 +177,7 @@ impl Connection {
     }
 
     fn set(&mut self, setting: &Setting, key: &str, value: &str) -> Result<()> {
-        if key.ends_with("password") || key == "ssl.key.pem" {
+        if key.ends_with("password") || key.ends_with("secret") || key == "ssl.key.pem" {
             self.secrets.push(value.to_owned());
         }
         // librdkafka's own message would repeat the value.
@@ -186,7 +199,17 @@ impl Connection {
         config
     }
 
-    pub(crate) fn servers(&self) -> &str {
+    pub(crate) fn producer(&self) -> ClientConfig {
+        let mut config = self.client();
+        config.set("compression.type", self.compression);
+        config
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.config.config_map() == other.config.config_map()
+    }
+
+    pub fn servers(&self) -> &str {
         self.config.get("bootstrap.servers").unwrap_or_default()
     }
 }
@@ -207,46 +230,4 @@ fn not_allowed(setting: &Setting, key: &str) -> Error {
         .map(|known| format!("{PREFIX}{known}"))
         .collect();
     error.suggest(&setting.key, known.iter().map(String::as_str))
-}
-
-fn jaas_credentials(config: &str) -> Option<(String, String)> {
-    let (module, mut rest) = config.trim().split_once(char::is_whitespace)?;
-    (module.ends_with("PlainLoginModule") || module.ends_with("ScramLoginModule")).then_some(())?;
-    let (mut user, mut password) = (None, None);
-    while let Some((before, after)) = rest.split_once('=') {
-        let after = after.trim_start();
-        let quote = after.chars().next().filter(|c| matches!(c, '"' | '\''));
-        let mut chars = after[usize::from(quote.is_some())..].chars();
-        let mut value = String::new();
-        while let Some(c) = chars
-            .next()
-            .filter(|c| quote.map_or(!c.is_whitespace() && *c != ';', |quote| *c != quote))
-        {
-            value.push(if c == '\\' { chars.next()? } else { c });
-        }
-        match before.split_whitespace().last()? {
-            "username" => user = Some(value),
-            "password" => password = Some(value),
-            _ => return None,
-        }
-        rest = chars.as_str();
-    }
-    user.zip(password)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::jaas_credentials;
-
-    #[test]
-    fn a_jaas_entry_gives_its_username_and_password() {
-        let entry = "org.apache.kafka.common.security.plain.PlainLoginModule required\r\n username='app' password = \"a=\\\"b;\";";
-        assert_eq!(jaas_credentials(entry), Some(("app".into(), "a=\"b;".into())));
-        assert_eq!(
-            jaas_credentials(
-                "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true;"
-            ),
-            None
-        );
-    }
 }

@@ -9,6 +9,9 @@ use rdkafka::bindings as rd;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::types::RDKafkaErrorCode;
 
+use crate::Record;
+use crate::records::pack;
+
 /// Calls librdkafka's destructor for a pointer that we own.
 struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
 
@@ -81,23 +84,17 @@ fn check(error: rd::rd_kafka_resp_err_t) -> Result<(), RDKafkaErrorCode> {
     }
 }
 
-/// A record, or an event in a partition. Unlike the safe crate's, an event keeps its offset.
-pub struct Message<'a> {
-    pub status: Result<(), RDKafkaErrorCode>,
-    pub partition: i32,
-    pub offset: i64,
-    /// -1 when the record has none.
-    pub timestamp_ms: i64,
-    pub key: Option<&'a [u8]>,
-    /// For an error, its text.
-    pub value: Option<&'a [u8]>,
-}
-
 pub const BATCH: usize = 256;
 
 /// Hands over up to [`BATCH`] messages that are waiting, without blocking, and counts them. Only one
-/// thread may call this for a client at a time.
-pub fn consume(client: &Client<impl ClientContext>, mut visit: impl FnMut(Message)) -> usize {
+/// thread may call this for a client at a time. Unlike the safe crate's, an event keeps its offset, and
+/// its value is its text.
+pub fn consume(
+    client: &Client<impl ClientContext>,
+    needs_headers: bool,
+    mut visit: impl FnMut(Result<(), RDKafkaErrorCode>, Record),
+) -> usize {
+    let mut packed = Vec::new();
     let mut pointers = [null_mut(); BATCH];
     // SAFETY: `client` outlives the queue's handle and the messages. librdkafka fills `count` pointers,
     // and each message's bytes live until it is destroyed, after `visit`.
@@ -119,17 +116,44 @@ pub fn consume(client: &Client<impl ClientContext>, mut visit: impl FnMut(Messag
                 (!start.is_null()).then(|| slice::from_raw_parts(start.cast::<u8>(), length))
             };
             let status = check(message.err);
-            visit(Message {
+            let (mut headers, mut kind) =
+                (null_mut(), rd::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE);
+            packed.clear();
+            if needs_headers
+                && status.is_ok()
+                && check(rd::rd_kafka_message_headers(message, &raw mut headers)).is_ok()
+            {
+                for index in 0..rd::rd_kafka_header_cnt(headers) {
+                    let (mut name, mut value, mut length) = (std::ptr::null(), std::ptr::null(), 0);
+                    rd::rd_kafka_header_get_all(
+                        headers,
+                        index,
+                        &raw mut name,
+                        &raw mut value,
+                        &raw mut length,
+                    );
+                    pack(Some(CStr::from_ptr(name).to_bytes()), &mut packed);
+                    pack(bytes(value.cast_mut(), length), &mut packed);
+                }
+            }
+            visit(
                 status,
-                partition: message.partition,
-                offset: message.offset,
-                timestamp_ms: rd::rd_kafka_message_timestamp(message, null_mut()),
-                key: bytes(message.key, message.key_len),
-                value: match status {
-                    Ok(()) => bytes(message.payload, message.len),
-                    Err(_) => Some(CStr::from_ptr(rd::rd_kafka_message_errstr(message)).to_bytes()),
+                Record {
+                    partition: message.partition as usize,
+                    offset: message.offset,
+                    timestamp_ms: rd::rd_kafka_message_timestamp(message, &raw mut kind),
+                    is_append_time: kind
+                        == rd::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME,
+                    packed_headers: &packed,
+                    key: bytes(message.key, message.key_len),
+                    value: match status {
+                        Ok(()) => bytes(message.payload, message.len),
+                        Err(_) => {
+                            Some(CStr::from_ptr(rd::rd_kafka_message_errstr(message)).to_bytes())
+                        }
+                    },
                 },
-            });
+            );
         }
         count
     }

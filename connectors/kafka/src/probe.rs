@@ -35,8 +35,12 @@ struct LastError(Mutex<Option<String>>);
 
 impl ClientContext for LastError {
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.0.lock() = Some(reason.to_owned());
+        match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::AllBrokersDown) => {}
+            Some(RDKafkaErrorCode::BrokerTransportFailure) => {
+                _ = self.0.lock().get_or_insert_with(|| reason.to_owned())
+            }
+            _ => *self.0.lock() = Some(reason.to_owned()),
         }
     }
 }
@@ -46,6 +50,7 @@ impl ConsumerContext for LastError {}
 pub struct Probe {
     consumer: BaseConsumer<LastError>,
     connection: Connection,
+    topic: String,
     /// The broker that is asked about the topic, until it fails to answer.
     broker: Mutex<Option<i32>>,
 }
@@ -56,30 +61,37 @@ pub(crate) fn cannot_start(cause: KafkaError) -> Error {
 }
 
 impl Probe {
-    pub fn new(connection: &Connection) -> Result<Self> {
-        Self::with(connection, &connection.client())
+    pub fn new(connection: &Connection, topic: &str) -> Result<Self> {
+        Self::with(connection, topic, &connection.client())
     }
 
     /// One whose [`When::Latest`] lies past open transactions.
-    pub fn uncommitted(connection: &Connection) -> Result<Self> {
-        Self::with(connection, connection.client().set("isolation.level", "read_uncommitted"))
+    pub fn uncommitted(connection: &Connection, topic: &str) -> Result<Self> {
+        Self::with(
+            connection,
+            topic,
+            connection.client().set("isolation.level", "read_uncommitted"),
+        )
     }
 
-    fn with(connection: &Connection, config: &ClientConfig) -> Result<Self> {
+    fn with(connection: &Connection, topic: &str, config: &ClientConfig) -> Result<Self> {
         Ok(Self {
             consumer: config.create_with_context(LastError::default()).map_err(cannot_start)?,
             connection: connection.clone(),
+            topic: topic.to_owned(),
             broker: Mutex::default(),
         })
     }
 
     fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
+        // One poll ends at any event, and the reason may lie behind others.
+        (0..64).for_each(|_| _ = self.consumer.poll(Duration::from_micros(200)));
         let reason = self.take_last_error().unwrap_or_else(|| cause.to_string());
         error!(
             Unavailable,
             "Kafka at {} gave no answer about topic `{}`: {reason}",
             self.connection.servers(),
-            self.connection.topic
+            self.topic
         )
     }
 
@@ -95,7 +107,7 @@ impl Probe {
         }
         let metadata = self
             .consumer
-            .fetch_metadata(Some(&self.connection.topic), TIMEOUT)
+            .fetch_metadata(Some(&self.topic), TIMEOUT)
             .map_err(|cause| self.unavailable(cause))?;
         let answering = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
         let broker = answering
@@ -104,14 +116,17 @@ impl Probe {
         Ok(*self.broker.lock().insert(broker))
     }
 
+    /// The names of all topics but Kafka's own.
+    pub fn topics(&self) -> Result<Vec<String>> {
+        let metadata =
+            self.consumer.fetch_metadata(None, TIMEOUT).map_err(|cause| self.unavailable(cause))?;
+        let names = metadata.topics().iter().map(|topic| topic.name().to_owned());
+        Ok(names.filter(|name| !name.starts_with("__")).collect())
+    }
+
     /// `None` if there is no such topic.
     pub fn describe(&self) -> Result<Option<Topic>> {
-        match native::describe_topic(
-            self.consumer.client(),
-            self.broker()?,
-            &self.connection.topic,
-            TIMEOUT,
-        ) {
+        match native::describe_topic(self.consumer.client(), self.broker()?, &self.topic, TIMEOUT) {
             Ok((id, partitions)) => {
                 self.take_last_error();
                 Ok(Some(Topic { id, partitions }))
@@ -129,7 +144,7 @@ impl Probe {
     fn list(&self, partitions: usize, offset: Offset) -> TopicPartitionList {
         let mut list = TopicPartitionList::with_capacity(partitions);
         (0..partitions).for_each(|partition| {
-            _ = list.add_partition(&self.connection.topic, partition as i32).set_offset(offset)
+            _ = list.add_partition(&self.topic, partition as i32).set_offset(offset)
         });
         list
     }
@@ -168,7 +183,11 @@ impl Probe {
 
     /// What a consumer group has committed in each partition.
     pub fn committed(&self, group: &str, partitions: usize) -> Result<Vec<Option<i64>>> {
-        let member = Self::with(&self.connection, self.connection.client().set("group.id", group))?;
+        let member = Self::with(
+            &self.connection,
+            &self.topic,
+            self.connection.client().set("group.id", group),
+        )?;
         member.read(
             member.consumer.committed_offsets(self.list(partitions, Offset::Invalid), TIMEOUT),
         )

@@ -6,7 +6,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use thawline_core::{Error, Result, error};
 
 use crate::probe::cannot_start;
-use crate::{Connection, Record, Records, native};
+use crate::{Connection, Records, native};
 
 #[derive(Default)]
 pub struct Polled {
@@ -22,13 +22,16 @@ pub struct Reader {
     /// `None` only while it is dropped.
     consumer: Option<BaseConsumer>,
     topic: String,
+    needs_headers: bool,
 }
 
 impl Reader {
     /// Fetches up to about `queue_bytes` ahead, and calls `wake` when something arrives.
     pub fn new(
         connection: &Connection,
+        topic: &str,
         queue_bytes: usize,
+        needs_headers: bool,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self> {
         let fetch_bytes = (queue_bytes / 4).max(1 << 20);
@@ -47,56 +50,58 @@ impl Reader {
             .set("queued.min.messages", (queue_bytes >> 9).to_string());
         let mut consumer: BaseConsumer = config.create().map_err(cannot_start)?;
         consumer.set_nonempty_callback(wake);
-        Ok(Self { consumer: Some(consumer), topic: connection.topic.clone() })
+        Ok(Self { consumer: Some(consumer), topic: topic.to_owned(), needs_headers })
     }
 
     fn consumer(&self) -> &BaseConsumer {
         self.consumer.as_ref().expect("the reader is open")
     }
 
-    fn list(&self, offsets: impl IntoIterator<Item = (usize, i64)>) -> TopicPartitionList {
+    fn list(&self, offsets: &[(usize, i64)]) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
-        offsets.into_iter().for_each(|(partition, offset)| {
+        offsets.iter().for_each(|&(partition, offset)| {
             _ = list.add_partition(&self.topic, partition as i32).set_offset(Offset::Offset(offset))
         });
         list
     }
 
-    /// Starts on further partitions, each at its offset.
-    pub fn assign(&mut self, offsets: impl IntoIterator<Item = (usize, i64)>) -> Result<()> {
-        self.consumer()
-            .incremental_assign(&self.list(offsets))
-            .map_err(|cause| error!(Unavailable, "cannot read topic `{}`: {cause}", self.topic))
+    /// Stops fetching some partitions, and starts on others, each at its offset.
+    pub fn reassign(&mut self, stopped: &[(usize, i64)], started: &[(usize, i64)]) -> Result<()> {
+        let failed = |cause| error!(Unavailable, "cannot read topic `{}`: {cause}", self.topic);
+        if !stopped.is_empty() {
+            self.consumer().incremental_unassign(&self.list(stopped)).map_err(failed)?;
+        }
+        if !started.is_empty() {
+            self.consumer().incremental_assign(&self.list(started)).map_err(failed)?;
+        }
+        Ok(())
     }
 
     /// Takes what has been fetched, up to about `most_bytes`, without waiting.
     pub fn poll(&mut self, most_bytes: usize) -> Polled {
         let mut polled = Polled::default();
         loop {
-            let count = native::consume(self.consumer().client(), |message| {
-                let native::Message { status, partition, offset, timestamp_ms, key, value } =
-                    message;
-                match status {
-                    _ if polled.failure.is_some() => {}
-                    Ok(()) => polled.records.push(Record {
-                        partition: partition as usize,
-                        offset,
-                        timestamp_ms,
-                        key,
-                        value,
-                    }),
-                    Err(RDKafkaErrorCode::PartitionEOF) => {
-                        polled.ends.push((partition as usize, offset))
+            let count =
+                native::consume(self.consumer().client(), self.needs_headers, |status, record| {
+                    match status {
+                        _ if polled.failure.is_some() => {}
+                        Ok(()) => polled.records.push(record),
+                        Err(RDKafkaErrorCode::PartitionEOF) => {
+                            polled.ends.push((record.partition, record.offset))
+                        }
+                        Err(_) => {
+                            let (topic, cause) = (
+                                &self.topic,
+                                String::from_utf8_lossy(record.value.unwrap_or_default()),
+                            );
+                            polled.failure = Some(error!(
+                                Unavailable,
+                                "cannot read topic `{topic}` partition {}: {cause}",
+                                record.partition as i32
+                            ));
+                        }
                     }
-                    Err(_) => {
-                        let cause = String::from_utf8_lossy(value.unwrap_or_default());
-                        polled.failure = Some(error!(
-                            Unavailable,
-                            "cannot read topic `{}` partition {partition}: {cause}", self.topic
-                        ));
-                    }
-                }
-            });
+                });
             if count == 0 || polled.failure.is_some() || polled.records.bytes() >= most_bytes {
                 return polled;
             }

@@ -38,5 +38,11 @@ export function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 120_000) return `${Math.round(ms / 1000)} s`;
   if (ms < 7_200_000) return `${Math.round(ms / 60_000)} min`;
-  return `${exact(ms / 3_600_000)} h`;
+  if (ms < 172_800_000) return `${exact(ms / 3_600_000)} h`;
+  return `${exact(ms / 86_400_000)} days`;
+}
+
+/** @param {string | null | undefined} time ISO 8601, in UTC. */
+export function moment(time) {
+  return time ? time.replace("T", " ").replace("Z", "") : UNKNOWN;
 }

@@ -3,7 +3,7 @@
 /** @import { Cell } from "./plan-layout.js" */
 /** @import { Operator, OperatorState, Plan } from "./types.js" */
 import { html, patch, svg } from "./dom.js";
-import { bytes, counted, rounded } from "./format.js";
+import { bytes, counted, exact, moment, rounded } from "./format.js";
 import { layOut } from "./plan-layout.js";
 import { facts } from "./widgets.js";
 
@@ -85,11 +85,16 @@ export class PlanGraph {
           this.#render();
         },
       },
-      html("strong", {}, operator.kind),
+      html("strong", {}, operator.kind, state?.late_rows ? lateMark(state.late_rows) : null),
       html("span", { class: "muted" }, operator.detail),
       operator.stores && html("span", { class: "size" }, size),
     );
   }
+}
+
+/** @param {number} rows */
+function lateMark(rows) {
+  return html("span", { class: "late" }, ` ${rounded(rows)} late`);
 }
 
 /** @param {Cell} cell */
@@ -143,6 +148,8 @@ function details(operator, state) {
       "Upsert key": operator.upsert_key?.join(", "),
       Stores: operator.stores ? `${operator.stores}; ${growth(operator)}` : "nothing",
       State: operator.stores && state && `${counted(state.rows, "row")}, ${bytes(state.bytes)}`,
+      Watermark: state?.watermark && moment(state.watermark),
+      "Late rows": state && (state.watermark || state.late_rows > 0) && exact(state.late_rows),
       "Hot keys": hotKeys.length > 0 && hotKeys,
     }),
   );

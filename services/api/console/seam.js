@@ -1,8 +1,8 @@
 // Each partition as a bar of offsets: history, the seam, what was applied live, and the lag.
 
-/** @import { Partition, Table } from "./types.js" */
+/** @import { Outlier, Partition, Table } from "./types.js" */
 import { html } from "./dom.js";
-import { exact } from "./format.js";
+import { duration, exact, moment } from "./format.js";
 import { dataTable, facts } from "./widgets.js";
 
 const LEGEND = { history: "History", seam: "Seam", applied: "Applied live", behind: "Lag" };
@@ -11,6 +11,7 @@ const COLUMNS = [
   { label: "Offsets", class: "wide" },
   ...["Seam", "Position", "End", "Lag"].map((label) => ({ label, class: "number" })),
 ];
+const TIMED_COLUMNS = [...COLUMNS, { label: "Watermark (UTC)", class: "number" }];
 
 /** @param {Table[]} tables */
 export function seamPictures(tables) {
@@ -23,10 +24,13 @@ export function seamPictures(tables) {
 /** @param {Table} table */
 function tablePicture(table) {
   const longest = Math.max(1, ...table.partitions.map(({ end }) => end));
+  const holder = table.holding_partition ?? null;
+  const isTimed = holder !== null || Boolean(table.watermark);
   const rows = table.partitions.map((partition) => [
     String(partition.partition),
     offsetBar(partition, longest, table.history ? "the lake" : "the topic's history"),
     ...[partition.seam, partition.position, partition.end, partition.lag].map(exact),
+    ...(isTimed ? [moment(partition.watermark)] : []),
   ]);
   return html(
     "div",
@@ -43,9 +47,22 @@ function tablePicture(table) {
         "Duplicates skipped": table.duplicate_rows > 0 && exact(table.duplicate_rows),
         "Offsets not in the lake": table.missing_offsets > 0 && exact(table.missing_offsets),
         "Bad records skipped": table.skipped_records > 0 && exact(table.skipped_records),
+        Watermark: isTimed && (table.watermark ? moment(table.watermark) : "none yet"),
+        "Held back by": holder !== null && rows.length > 1 && `partition ${holder}`,
       }),
     ),
-    rows.length > 0 && dataTable(`Partitions of ${table.name}`, COLUMNS, rows),
+    table.outlier && outlierNotice(table.outlier),
+    rows.length > 0 &&
+      dataTable(`Partitions of ${table.name}`, isTimed ? TIMED_COLUMNS : COLUMNS, rows),
+  );
+}
+
+/** @param {Outlier} outlier */
+function outlierNotice({ partition, offset, ahead_ms }) {
+  return html(
+    "p",
+    { class: "notice warning" },
+    `Offset ${exact(offset)} of partition ${partition} put the watermark ${duration(ahead_ms)} ahead of its Kafka timestamp. The rows after it may all be late.`,
   );
 }
 

@@ -63,6 +63,16 @@
  * @property {number} skipped_records
  * @property {number} lag
  * @property {Partition[]} partitions
+ * @property {string | null} watermark The least of its partitions'.
+ * @property {number | null} holding_partition The partition with the least watermark.
+ * @property {Outlier | null} outlier
+ */
+
+/**
+ * @typedef {object} Outlier A record that put the watermark far ahead of its Kafka timestamp.
+ * @property {number} partition
+ * @property {number} offset
+ * @property {number} ahead_ms
  */
 
 /**
@@ -72,6 +82,7 @@
  * @property {number} position The next offset to apply.
  * @property {number} end
  * @property {number} lag
+ * @property {string | null} watermark
  */
 
 /**
@@ -90,6 +101,8 @@
  * @property {number} rows
  * @property {number} bytes
  * @property {{key: string, changes: number}[]} hot_keys
+ * @property {number} late_rows
+ * @property {string | null} watermark
  */
 
 /**

@@ -72,6 +72,8 @@ pub fn status_for(caller: &Caller, job: &Job) -> Status {
             warnings: Vec::new(),
             tables: Vec::new(),
             operators: Vec::new(),
+            sinks: Vec::new(),
+            change: None,
             ..status
         };
     }

@@ -74,10 +74,10 @@ impl Feeder {
         if !self.service.keys.still_hold(&self.caller) {
             bail!(Unauthorized, "the API key has been changed or removed");
         }
-        if self.job.is_stopped() || self.events.is_closed() {
+        if self.job.is_stopped() || self.service.streams.is_closed() || self.events.is_closed() {
             return Err(error!(
                 Cancelled,
-                "job `{}` was deleted, or the server is stopping", self.job.name
+                "job `{}` was deleted or changed, or the server is stopping", self.job.name
             )
             .with_hint("Connect again."));
         }

@@ -79,6 +79,11 @@ impl Failure {
         self
     }
 
+    /// Whether the read should start over, because a changed script took over while it waited.
+    pub fn is_superseded(&self) -> bool {
+        self.error.code == Code::Cancelled
+    }
+
     pub fn json(&self) -> String {
         serde_json::to_string(self).expect("an error is plain data")
     }

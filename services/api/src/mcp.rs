@@ -116,6 +116,26 @@ impl Tools {
         }
     }
 
+    async fn lookup(&self, caller: &Caller, mut arguments: JsonObject) -> Outcome<String> {
+        let found = self.view(caller, &mut arguments)?;
+        let (view, mut constraints) = (&found.0.plan.views[found.1], Constraints::default());
+        for (name, given) in
+            parse::<Option<JsonObject>>(arguments.swap_remove("where"))?.unwrap_or_default()
+        {
+            let column = column_of(view, &name)?;
+            let kind = &view.fields[column].ty.kind;
+            let choices = given
+                .as_array()
+                .filter(|_| !matches!(kind, Kind::Array(_)))
+                .map_or(std::slice::from_ref(&given), Vec::as_slice);
+            constraints.listed.entry(column).or_default();
+            choices.iter().try_for_each(|choice| {
+                allow_value(&mut constraints, view, column, values::read(choice, kind))
+            })?;
+        }
+        self.0.lookup(found, constraints, &parse(arguments)?, Format::Json).await.map(text)
+    }
+
     async fn call(
         &self,
         caller: &Caller,
@@ -141,26 +161,12 @@ impl Tools {
             "describe_view" => {
                 Ok(json!(self.0.describe(&self.view(caller, &mut arguments)?)?).to_string())
             }
-            "lookup" => {
-                let found = self.view(caller, &mut arguments)?;
-                let (view, mut constraints) =
-                    (&found.0.plan.views[found.1], Constraints::default());
-                for (name, given) in
-                    parse::<Option<JsonObject>>(arguments.swap_remove("where"))?.unwrap_or_default()
-                {
-                    let column = column_of(view, &name)?;
-                    let kind = &view.fields[column].ty.kind;
-                    let choices = given
-                        .as_array()
-                        .filter(|_| !matches!(kind, Kind::Array(_)))
-                        .map_or(std::slice::from_ref(&given), Vec::as_slice);
-                    constraints.listed.entry(column).or_default();
-                    choices.iter().try_for_each(|choice| {
-                        allow_value(&mut constraints, view, column, values::read(choice, kind))
-                    })?;
+            "lookup" => loop {
+                match self.lookup(caller, arguments.clone()).await {
+                    Err(failure) if failure.is_superseded() => {}
+                    outcome => return outcome,
                 }
-                self.0.lookup(found, constraints, &parse(arguments)?, Format::Json).await.map(text)
-            }
+            },
             _ => self.0.query(caller, parse(arguments)?, Format::Json).await.map(text),
         }
     }

@@ -6,6 +6,7 @@ use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
     TextEncoder,
 };
+use thawline_core::Code;
 use thawline_jobs::status::{State, Status};
 
 pub struct Metrics {
@@ -63,7 +64,7 @@ impl Metrics {
             .for_each(IntCounter::inc);
     }
 
-    pub fn text(&self, jobs: &[Status]) -> String {
+    pub fn text(&self, jobs: &[Status], disk_bytes: Option<(u64, u64)>) -> String {
         let registry = Registry::new();
         let gauge = |name, help, labels: &[&str]| {
             register(&registry, GaugeVec::new(Opts::new(name, help), labels))
@@ -92,7 +93,7 @@ impl Metrics {
         );
         let skipped = counter(
             "thawline_table_skipped_records_total",
-            "Records passed over under ignore-parse-errors.",
+            "Bad records that were left out.",
             &["job", "table"],
         );
         let rows = gauge("thawline_view_rows", "Rows in a view.", &["job", "view"]);
@@ -106,9 +107,55 @@ impl Metrics {
             "The size of an operator's state before compression.",
             &["job", "operator", "kind"],
         );
+        if let Some((available, all)) = disk_bytes {
+            let set = |name, help, bytes| {
+                gauge(name, help, &[]).with_label_values::<&str>(&[]).set(bytes as f64)
+            };
+            set("thawline_disk_available_bytes", "Free space for the data directory.", available);
+            set("thawline_disk_bytes", "The size of the data directory's file system.", all);
+        }
+        let retrying = gauge("thawline_job_retrying", "1 while a job retries a fault.", &["job"]);
+        let owner = gauge("thawline_job_owner", "1 on the replica that owns a job.", &["job"]);
+        let change = gauge(
+            "thawline_job_change_state",
+            "1 for the state of a changed script that has not taken over.",
+            &["job", "state"],
+        );
+        let checkpoint_age = gauge(
+            "thawline_checkpoint_age_seconds",
+            "Time since the owner's newest checkpoint was up to date.",
+            &["job"],
+        );
+        let checkpoint_bytes =
+            gauge("thawline_checkpoint_bytes", "The size of the newest checkpoint.", &["job"]);
+        let uploaded = counter(
+            "thawline_checkpoint_uploaded_bytes_total",
+            "Bytes uploaded for checkpoints.",
+            &["job"],
+        );
+        let failures = counter(
+            "thawline_checkpoint_failures_total",
+            "Checkpoints that could not be stored.",
+            &["job"],
+        );
         for status in jobs {
             let job = status.name.as_str();
+            let is_retrying =
+                status.error.as_ref().is_some_and(|error| error.code == Code::Unavailable);
+            retrying.with_label_values(&[job]).set(u8::from(is_retrying).into());
+            owner.with_label_values(&[job]).set(u8::from(status.is_owner).into());
+            uploaded.with_label_values(&[job]).inc_by(status.checkpoint_totals.uploaded_bytes);
+            failures.with_label_values(&[job]).inc_by(status.checkpoint_totals.failures);
+            if let Some(checkpoint) = &status.checkpoint {
+                checkpoint_bytes.with_label_values(&[job]).set(checkpoint.bytes as f64);
+                let age_ms = checkpoint.age_ms.filter(|_| status.is_owner);
+                age_ms.into_iter().for_each(|millis| {
+                    checkpoint_age.with_label_values(&[job]).set(millis as f64 / 1000.0)
+                });
+            }
             for each in State::ALL {
+                let is_changing = status.change.as_ref().is_some_and(|change| change.state == each);
+                change.with_label_values(&[job, each.name()]).set(u8::from(is_changing).into());
                 state
                     .with_label_values(&[job, each.name()])
                     .set(u8::from(each == status.state).into());
@@ -125,7 +172,7 @@ impl Metrics {
                 skipped.with_label_values(&[job, &table.name]).inc_by(table.skipped_records);
                 table.partitions.iter().for_each(|each| {
                     lag.with_label_values(&[job, &table.name, &each.partition.to_string()])
-                        .set(each.lag as f64)
+                        .add(each.lag as f64)
                 });
             }
             status.views.iter().for_each(|view| {

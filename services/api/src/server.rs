@@ -62,7 +62,7 @@ impl Server {
         format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
-    /// Once `stop` ends, stops the jobs and lets the requests under way finish.
+    /// Once `stop` ends, lets the requests under way finish, and stops the jobs.
     pub async fn serve(
         self,
         jobs: Arc<Jobs>,
@@ -81,16 +81,17 @@ impl Server {
         };
         let handle = Handle::new();
         let server = axum_server::from_tcp(self.listener)?.handle(handle.clone());
+        let (service, (drained, is_drained)) =
+            (Arc::new(service), tokio::sync::oneshot::channel::<()>());
+        let application = routes::router(service.clone()).into_make_service();
         let stopped = tokio::spawn(async move {
             stop.await;
+            service.streams.close();
             handle.graceful_shutdown(Some(DRAIN_TIME));
-            blocking(move || {
-                jobs.stop();
-                Ok(())
-            })
-            .await
+            // Reads that wait for a record need the jobs. Those still waiting near the end get an error.
+            _ = tokio::time::timeout(DRAIN_TIME.mul_f32(0.9), is_drained).await;
+            blocking(move || Ok(()).map(|()| jobs.stop())).await
         });
-        let application = routes::router(Arc::new(service)).into_make_service();
         match self.tls {
             Some(tls) => {
                 server
@@ -100,6 +101,7 @@ impl Server {
             }
             None => server.acceptor(NoDelayAcceptor).serve(application).await?,
         }
+        drop(drained);
         stopped.await.map_err(|_| error!(Internal, "stopping panicked"))?
     }
 }

@@ -196,8 +196,15 @@ impl Service {
             request;
         let options = ReadOptions { limit, cursor, wait_for, max_staleness_ms, timeout_ms };
         let (rows, params) = (Self::page_rows(&options)?, params.unwrap_or_default());
-        let (job, statement) = self.prepare(caller, sql, &params).await?;
-        let epoch = self.epoch(&job, &options).await?;
+        let mut prepared = self.prepare(caller, sql, &params).await?;
+        let (statement, epoch) = loop {
+            match self.epoch(&prepared.0, &options).await {
+                Err(failure) if failure.is_superseded() => {
+                    prepared = self.prepare(caller, prepared.1.sql.clone(), &params).await?
+                }
+                epoch => break (prepared.1, epoch?),
+            }
+        };
         let (started, service) = (Instant::now(), self.clone());
         let attempt = move |limits: read::Limits| {
             let subject = || format!("{} {params:?}", statement.sql);

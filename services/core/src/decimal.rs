@@ -111,6 +111,12 @@ pub fn parse(text: &[u8], scale: u8) -> Option<Parsed> {
     Some(Parsed { value: if negative { -value } else { value }, exact })
 }
 
+/// Reads a big-endian integer in two's complement; `None` if it is too large.
+pub fn from_bytes(bytes: &[u8]) -> Option<i128> {
+    let sign = -i128::from(bytes.first().is_some_and(|first| *first >= 0x80));
+    bytes.iter().try_fold(sign, |value, byte| value.checked_mul(256)?.checked_add((*byte).into()))
+}
+
 pub fn format(value: i128, scale: u8) -> String {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value.unsigned_abs());

@@ -26,7 +26,7 @@ pub enum Code {
     Forbidden,
     LimitExceeded,
     Overloaded,
-    /// A broker or the lake cannot be reached just now. Jobs retry these.
+    /// A service cannot be reached just now, or the disk is full. Jobs retry these.
     Unavailable,
     Storage,
     Cancelled,
@@ -46,8 +46,7 @@ impl Code {
                  'history.offset-column'."
             }
             Self::SeamGap => {
-                "Bring the lake table up to the topic's earliest offset, then delete the job and \
-                 submit it again."
+                "Bring the lake table up to the topic's earliest offset, then resume the job."
             }
             Self::TopicRecreated => {
                 "Offsets of the old topic mean nothing in the new one. Delete the job and submit \
@@ -101,6 +100,11 @@ impl Error {
         Self(Box::new(ErrorBody { code, message: message.into(), hint, location: None }))
     }
 
+    pub fn disk_full(cause: impl fmt::Display) -> Self {
+        Self::new(Code::Unavailable, format!("the disk is full: {cause}"))
+            .with_hint("Free some space. Reads go on, and the job resumes by itself.")
+    }
+
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = hint.into();
         self
@@ -113,6 +117,12 @@ impl Error {
     /// Points at a place in the script, unless a more precise one is already known.
     pub fn at(mut self, location: Location) -> Self {
         self.0.location.get_or_insert(location);
+        self
+    }
+
+    /// For options that did not come from a script.
+    pub fn unplaced(mut self) -> Self {
+        self.0.location = None;
         self
     }
 
@@ -166,7 +176,11 @@ impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::new(Code::Storage, error.to_string())
+        use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+        match error.kind() {
+            StorageFull | QuotaExceeded => Self::disk_full(error),
+            _ => Self::new(Code::Storage, error.to_string()),
+        }
     }
 }
 

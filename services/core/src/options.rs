@@ -44,6 +44,24 @@ impl Setting {
         Ok(choice.map_err(|_| self.invalid("must be 'true' or 'false'"))? == "true")
     }
 
+    /// A bare number is milliseconds, and zero means never.
+    pub fn duration_ms(&self) -> Result<Option<u64>> {
+        let text = self
+            .value
+            .replace(' ', "")
+            .to_lowercase()
+            .replace("milliseconds", "ms")
+            .replace("millisecond", "ms");
+        let millis = text
+            .parse()
+            .ok()
+            .or_else(|| humantime::parse_duration(&text).ok()?.as_millis().try_into().ok());
+        let millis = millis
+            .filter(|millis| *millis < 1 << 50)
+            .ok_or_else(|| self.invalid("must be a duration such as '30 min' or '1 d'"))?;
+        Ok((millis > 0).then_some(millis))
+    }
+
     /// Flink separates the items of a list with semicolons.
     pub fn list(&self) -> Vec<&str> {
         self.value.split(';').map(str::trim).filter(|item| !item.is_empty()).collect()

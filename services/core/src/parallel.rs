@@ -1,5 +1,7 @@
 //! Spreads blocking work over the cores.
 
+use std::time::{Duration, Instant};
+
 use parking_lot::Mutex;
 
 use crate::Result;
@@ -37,6 +39,45 @@ pub fn take_up(duty: Duty) {
         attributes.sched_runtime = slice_us * 1_000;
         // A refusal only costs latency.
         libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+    }
+}
+
+/// Raises the limit on open files, which often starts at 1,024, as far as it goes.
+pub fn allow_many_files() {
+    #[allow(unsafe_code, reason = "the standard library cannot set limits")]
+    // SAFETY: the limits are plain numbers that outlive both calls.
+    unsafe {
+        let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limits) == 0 {
+            limits.rlim_cur = limits.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limits);
+        }
+    }
+}
+
+/// A stretch of long work, after which what has been done can be saved.
+#[derive(Clone, Copy)]
+pub struct Round(Option<Instant>);
+
+impl Round {
+    pub const ENDLESS: Self = Self(None);
+
+    pub fn of(length: Duration) -> Self {
+        Self(Some(Instant::now() + length))
+    }
+
+    pub fn is_over(self) -> bool {
+        self.0.is_some_and(|end| Instant::now() >= end)
+    }
+
+    /// The tasks from `done` on that start in time, and at least one. It counts them in `done`.
+    pub fn take<'a, T>(self, tasks: &'a [T], done: &'a mut usize) -> impl Iterator<Item = &'a T> {
+        let first = *done;
+        tasks[first..].iter().take_while(move |_| {
+            let starts = *done == first || !self.is_over();
+            *done += usize::from(starts);
+            starts
+        })
     }
 }
 

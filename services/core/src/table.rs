@@ -3,11 +3,11 @@
 //! To the engine every table is an append-only log. What a record does to the table, and where it
 //! stands in the log, are columns that a plan asks for when it needs them.
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
 use serde::{Deserialize, Serialize};
 
 use crate::options::Options;
-use crate::{Field, Kind, Location, Result, Type};
+use crate::{Error, Field, Kind, Location, Result, Type};
 
 /// A `CREATE TABLE`, less what the planner computes itself.
 #[derive(Clone)]
@@ -43,7 +43,10 @@ impl TableDefinition {
             ChangeMode::Static
         } else if is("connector", "upsert-kafka") {
             ChangeMode::Upsert
-        } else if is("format", "debezium-json") || is("value.format", "debezium-json") {
+        } else if ["debezium-json", "debezium-avro-confluent"]
+            .iter()
+            .any(|format| is("format", format) || is("value.format", format))
+        {
             ChangeMode::Retract
         } else {
             ChangeMode::Append
@@ -84,19 +87,26 @@ pub enum Metadata {
     Partition,
     Offset,
     Timestamp,
+    TimestampType,
+    Headers,
 }
 
 impl Metadata {
-    pub const ALL: [(&str, Self); 4] = [
+    pub const ALL: [(&str, Self); 6] = [
         ("topic", Self::Topic),
         ("partition", Self::Partition),
         ("offset", Self::Offset),
         ("timestamp", Self::Timestamp),
+        ("timestamp-type", Self::TimestampType),
+        ("headers", Self::Headers),
     ];
 
     pub fn ty(self) -> Type {
         match self {
-            Self::Topic => Kind::STRING.not_null(),
+            Self::Topic | Self::TimestampType => Kind::STRING.not_null(),
+            Self::Headers => {
+                Kind::Map(Kind::STRING.or_null().into(), Kind::BYTES.or_null().into()).or_null()
+            }
             Self::Partition => Kind::Int.not_null(),
             Self::Offset => Kind::BigInt.not_null(),
             Self::Timestamp => Kind::TimestampLtz(3).or_null(),
@@ -113,9 +123,14 @@ pub enum SourceColumn {
     Change,
     /// See [`record_order`].
     Order,
+    /// The partition's watermark as of the record before, in milliseconds.
+    Watermark,
 }
 
 pub const ORDER_TYPE: Type = Kind::Decimal(38, 0).not_null();
+/// Watermarks before and after every time, with room for arithmetic.
+pub const NO_WATERMARK: i64 = -(1 << 60);
+pub const END_OF_TIME: i64 = 1 << 60;
 pub const MAX_PARTITION: i64 = (1 << 24) - 1;
 pub const MAX_OFFSET: i64 = (1 << 56) - 1;
 
@@ -152,4 +167,14 @@ pub struct Scan {
 pub trait Sink: Send {
     /// `describe` says where a row came from, should that row make an expression fail.
     fn accept(&mut self, batch: RecordBatch, describe: &dyn Fn(usize) -> String) -> Result<()>;
+
+    /// The rows that `accept` would fail on. It takes none of them.
+    fn rejects(&mut self, batch: &RecordBatch) -> Result<Vec<(usize, Error)>>;
+
+    /// The watermark that each row gives rise to, for a scan of [`SourceColumn::Watermark`].
+    fn watermarks(
+        &mut self,
+        batch: &RecordBatch,
+        describe: &dyn Fn(usize) -> String,
+    ) -> Result<Int64Array>;
 }

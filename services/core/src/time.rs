@@ -138,7 +138,9 @@ impl Scanner<'_> {
 
     /// `Z`, or an offset such as `+02`, `+0200` or `+02:00`.
     pub fn offset(&mut self) -> Option<TimeDelta> {
-        if self.eat(b"Zz") {
+        let is_named = [b"UTC", b"GMT"].iter().any(|name| self.0.eq_ignore_ascii_case(*name));
+        self.0 = if is_named { &[] } else { self.0 };
+        if is_named || self.eat(b"Zz") {
             return Some(TimeDelta::zero());
         }
         let sign = if self.eat(b"-") { -1 } else { self.eat(b"+").then_some(1)? };

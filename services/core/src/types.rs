@@ -222,8 +222,10 @@ impl fmt::Display for Kind {
             Self::Map(key, value) => write!(f, "MAP<{key}, {value}>"),
             Self::Multiset(element) => write!(f, "MULTISET<{element}>"),
             Self::Row(fields) => {
-                let fields: Vec<_> =
-                    fields.iter().map(|f| format!("`{}` {}", f.name, f.ty)).collect();
+                let fields: Vec<_> = fields
+                    .iter()
+                    .map(|f| format!("`{}` {}", f.name.replace('`', "``"), f.ty))
+                    .collect();
                 write!(f, "ROW<{}>", fields.join(", "))
             }
         }

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
 use parking_lot::Mutex;
-use thawline_core::Result;
-use thawline_core::parallel;
-use thawline_core::sort::{Sorted, Spill};
+use serde::{Deserialize, Serialize};
+use thawline_core::parallel::{self, Round};
+use thawline_core::sort::{KeyRange, SavedSort, Sorted, Spill};
 use thawline_core::table::Sink;
+use thawline_core::{Code, Error, Result};
 use thawline_sql::plan::{NodeId, Plan, Step};
 use thawline_state::{BulkLoad, Destination, Epoch};
 
@@ -35,6 +36,27 @@ impl Sink for Feed<'_> {
     fn accept(&mut self, batch: RecordBatch, describe: &dyn Fn(usize) -> String) -> Result<()> {
         self.worker.emit(self.source, &Changes::inserts(batch), describe)
     }
+
+    fn rejects(&mut self, batch: &RecordBatch) -> Result<Vec<(usize, Error)>> {
+        let (mut bad, mut untried) = (Vec::new(), vec![(0, batch.num_rows())]);
+        while let Some((first, rows)) = untried.pop() {
+            match self.worker.rehearse(self.source, &Changes::inserts(batch.slice(first, rows))) {
+                Err(error) if error.code != Code::BadRecord => return Err(error),
+                Err(error) if rows == 1 => bad.push((first, error)),
+                Err(_) => untried.extend([(first + rows / 2, rows - rows / 2), (first, rows / 2)]),
+                Ok(()) => {}
+            }
+        }
+        Ok(bad)
+    }
+
+    fn watermarks(
+        &mut self,
+        batch: &RecordBatch,
+        describe: &dyn Fn(usize) -> String,
+    ) -> Result<Int64Array> {
+        self.worker.watermarks(self.source, batch, describe)
+    }
 }
 
 /// How far a bulk load has come with the keyed nodes.
@@ -44,6 +66,15 @@ pub struct StageProgress {
     pub stages: usize,
     pub records_done: u64,
     pub records: u64,
+}
+
+/// Where a bulk load stands between two rounds.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Loading {
+    /// The node to go on with, and the first of its keys that is left.
+    next: Option<(NodeId, Vec<u8>)>,
+    records_done: u64,
+    pub statistics: Statistics,
 }
 
 pub struct Engine {
@@ -130,8 +161,23 @@ impl Engine {
 
     /// Applies one keyed node to all of its pending input.
     pub(crate) fn reduce(&mut self, node: NodeId, pass: Pass) -> Result<OperatorStatistics> {
-        let mut sorted = self.pending.remove(&node).unwrap_or_default();
-        sorted.limit_fan_in(&self.flow.spill)?;
+        let mut change = OperatorStatistics::default();
+        self.reduce_from(node, &mut Vec::new(), pass, Round::ENDLESS, &mut change).map(|_| change)
+    }
+
+    /// Applies a node to its keys from `from` on. False if the round ended first, which moves `from`.
+    fn reduce_from(
+        &mut self,
+        node: NodeId,
+        from: &mut Vec<u8>,
+        pass: Pass,
+        round: Round,
+        statistics: &mut OperatorStatistics,
+    ) -> Result<bool> {
+        let sorted = self.pending.entry(node).or_default();
+        if !sorted.limit_fan_in(&self.flow.spill, round)? {
+            return Ok(false);
+        }
         // A few ranges for each worker even out their work.
         let (bytes, threads) = (sorted.bytes(), self.workers.len() as u64);
         let count = if bytes < PARALLEL_BYTES || threads == 1 {
@@ -139,52 +185,73 @@ impl Engine {
         } else {
             threads * (bytes / (8 << 20)).clamp(1, 4)
         };
-        let total = Mutex::new(OperatorStatistics::default());
-        parallel::run_tasks(
-            &mut self.workers,
-            sorted.ranges(count.max(bytes / RANGE_BYTES) as usize).into_iter(),
-            |worker, range| {
-                let change = worker.reduce(node, sorted.merge(&range)?, pass)?;
-                total.lock().add(change);
-                Ok(())
-            },
-        )?;
-        drop(sorted);
-        self.seal().map(|()| total.into_inner())
+        let mut ranges = sorted.ranges(count.max(bytes / RANGE_BYTES) as usize);
+        ranges.retain(|range| range.end.as_ref().is_none_or(|end| *end > *from));
+        ranges[0].start.clone_from(from);
+        let (statistics, mut done) = (Mutex::new(statistics), 0);
+        parallel::run_tasks(&mut self.workers, round.take(&ranges, &mut done), |worker, range| {
+            let change = worker.reduce(node, sorted.merge(range)?, pass)?;
+            statistics.lock().add(change);
+            Ok(())
+        })?;
+        match ranges.get(done) {
+            Some(KeyRange { start, .. }) => from.clone_from(start),
+            None => drop(self.pending.remove(&node)),
+        }
+        self.seal().map(|()| done == ranges.len())
     }
 
-    /// Turns all that has been fed into the job's first state. An error from `progress` stops it.
+    /// Turns all that has been fed into the job's first state. False if the round ended first. An
+    /// error from `progress` stops it.
     pub fn load(
         &mut self,
         load: &BulkLoad,
+        loading: &mut Loading,
+        round: Round,
         now_ms: u64,
         progress: &(dyn Fn(StageProgress) -> Result<()> + Sync),
-    ) -> Result<Statistics> {
-        (0..self.flow.nodes.len()).try_for_each(|node| self.feed_values(node))?;
+    ) -> Result<bool> {
+        if loading.next.is_none() {
+            (0..self.flow.nodes.len()).try_for_each(|node| self.feed_values(node))?;
+        }
+        let (next, from) = loading.next.get_or_insert_default();
         let keyed: Vec<_> = (0..self.flow.nodes.len())
             .filter(|node| self.flow.nodes[*node].step.is_keyed())
             .collect();
-        let mut statistics = Statistics::new();
         for (stages_done, &node) in keyed.iter().enumerate() {
-            let (records, done) =
-                (self.pending(node).map_or(0, Sorted::records), AtomicU64::new(0));
+            if node < *next {
+                continue;
+            }
+            let records = self.pending(node).map_or(0, Sorted::records);
+            let done = AtomicU64::new(loading.records_done);
             let report = |more| {
-                progress(StageProgress {
-                    stages_done,
-                    stages: keyed.len(),
-                    records_done: done.fetch_add(more, Relaxed) + more,
-                    records,
-                })
+                let records_done = done.fetch_add(more, Relaxed) + more;
+                progress(StageProgress { stages_done, stages: keyed.len(), records_done, records })
             };
-            statistics.insert(
-                node,
-                self.reduce(
-                    node,
-                    Pass { destination: Destination::Bulk(load), now_ms, report: &report },
-                )?,
-            );
+            let pass = Pass { destination: Destination::Bulk(load), now_ms, report: &report };
+            let statistics = loading.statistics.entry(node).or_default();
+            if !self.reduce_from(node, from, pass, round, statistics)? {
+                loading.records_done = done.into_inner();
+                return Ok(false);
+            }
+            (*next, *from, loading.records_done) = (node + 1, Vec::new(), 0);
+            if round.is_over() && stages_done + 1 < keyed.len() {
+                return Ok(false);
+            }
         }
-        Ok(statistics)
+        Ok(true)
+    }
+
+    /// The input that has not been applied, for [`Self::restore`] in a later process.
+    pub fn save(&mut self) -> Result<BTreeMap<NodeId, SavedSort>> {
+        let spill = &self.flow.spill;
+        self.pending.iter_mut().map(|(node, sorted)| Ok((*node, sorted.save(spill)?))).collect()
+    }
+
+    pub fn restore(&mut self, saved: &BTreeMap<NodeId, SavedSort>) -> Result<()> {
+        let opened = saved.iter().map(|(node, saved)| Ok((*node, saved.open(&self.flow.spill)?)));
+        self.pending = opened.collect::<Result<_>>()?;
+        Ok(())
     }
 
     /// Applies all that has been fed, and expires what is due, within `epoch`.

@@ -13,5 +13,5 @@ mod stateless;
 mod statistics;
 mod worker;
 
-pub use driver::{Engine, Feed, StageProgress};
+pub use driver::{Engine, Feed, Loading, StageProgress};
 pub use statistics::{HotKey, OperatorStatistics, Statistics};

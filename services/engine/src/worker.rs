@@ -56,6 +56,8 @@ pub struct Worker {
     flow: Arc<Dataflow>,
     operators: Vec<Option<Box<dyn Operator>>>,
     shuffles: Vec<Option<Shuffle>>,
+    /// Takes rows only to see whether they fail.
+    understudy: Option<Box<Worker>>,
     /// For a reader's query: the node whose rows are the answer, and what gathers them.
     pub answer: Option<(NodeId, Collector)>,
 }
@@ -63,7 +65,7 @@ pub struct Worker {
 impl Worker {
     pub fn new(flow: &Arc<Dataflow>) -> Self {
         let (operators, shuffles) = flow.nodes.iter().map(|_| (None, None)).unzip();
-        Self { flow: flow.clone(), operators, shuffles, answer: None }
+        Self { flow: flow.clone(), operators, shuffles, understudy: None, answer: None }
     }
 
     fn take_operator(&mut self, node: NodeId) -> Result<Box<dyn Operator>> {
@@ -92,6 +94,23 @@ impl Worker {
             self.route(node, &changes.row(row)).map_err(|error| error.context(describe(row)))
         })?;
         Err(error)
+    }
+
+    /// Fails as [`Self::emit`] would, and changes nothing.
+    pub fn rehearse(&mut self, node: NodeId, changes: &Changes) -> Result<()> {
+        let mut understudy = self.understudy.take().unwrap_or_else(|| Self::new(&self.flow).into());
+        understudy.route(node, changes).and_then(|()| understudy.seal())?;
+        self.understudy = Some(understudy);
+        Ok(())
+    }
+
+    pub fn watermarks(
+        &self,
+        _: NodeId,
+        _: &arrow::array::RecordBatch,
+        _: &dyn Fn(usize) -> String,
+    ) -> Result<arrow::array::Int64Array> {
+        unreachable!()
     }
 
     fn route(&mut self, node: NodeId, changes: &Changes) -> Result<()> {

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, Decimal128Array, Int64Array};
 use serde_json::Value as Json;
 use thawline_core::memory::Budget;
+use thawline_core::parallel::Round;
 use thawline_core::sort::Spill;
 use thawline_core::table::{Sink, SourceColumn, record_order};
 use thawline_core::types::DECIMAL_CARRIER;
 use thawline_core::{Code, Kind, Result, codec, column, json};
 use thawline_engine::read::{Access, Constraints, Limits, lookup};
-use thawline_engine::{Engine, Statistics};
+use thawline_engine::{Engine, Loading};
 use thawline_formats::{Decoder, Format};
 use thawline_sql::{Script, plan_script};
 use thawline_state::{BulkLoad, Epoch, Storage};
@@ -51,7 +52,8 @@ fn feed(
             (Decoder::new(&format, &declared.collect::<Vec<_>>()), Vec::new());
         // Backwards, since a lake's rows come in no order.
         for offset in (0..records.len()).rev().filter(|offset| wanted(*offset, records.len())) {
-            let changes = decoder.decode(None, Some(records[offset].to_string().as_bytes()))?;
+            let changes =
+                decoder.decode(None, Some(records[offset].to_string().as_bytes()), &|_| None)?;
             rows.extend(changes.iter().map(|change| (offset as i64, *change as i64)));
         }
         let mut data = decoder.finish()?.into_iter();
@@ -76,11 +78,18 @@ fn feed(
 /// The view's rows when `halves` halves of each table are history, and the rest arrives one by one.
 fn answer(storage: &Storage, script: &Script, case: &Json, halves: usize) -> Result<Vec<Json>> {
     let directory = tempfile::tempdir()?;
-    let spill = Spill { directory: directory.path().into(), budget: storage.budget.clone() };
-    let mut engine = Engine::new(&script.plan, spill)?;
-    let load = BulkLoad::new(storage.open(&directory.path().join("state"))?, directory.path());
+    let spill = Spill::new(directory.path(), storage.budget.clone()).saving_in(directory.path());
+    let mut engine = Engine::new(&script.plan, spill.clone())?;
+    let load =
+        BulkLoad::new(storage.open(&directory.path().join("state"))?, directory.path(), Vec::new());
     feed(&mut engine, script, case, |row, rows| row < rows * halves / 2)?;
-    let mut statistics: Statistics = engine.load(&load, 0, &|_| Ok(()))?;
+    let mut loading = Loading::default();
+    while !engine.load(&load, &mut loading, Round::of(Duration::ZERO), 0, &|_| Ok(()))? {
+        let saved = engine.save()?;
+        engine = Engine::new(&script.plan, spill.clone())?;
+        engine.restore(&saved)?;
+    }
+    let mut statistics = loading.statistics;
     let store = load.finish()?;
     for live in
         0..list(&case["tables"]).iter().map(|table| list(&table["rows"]).len()).max().unwrap_or(0)

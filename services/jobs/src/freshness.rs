@@ -22,6 +22,8 @@ pub struct Freshness {
     fresh_at_ms: AtomicU64,
     /// Whether a probe has been met since the job was started or resumed.
     is_caught_up: AtomicBool,
+    /// The topics that match each scan's pattern.
+    pub topics: Mutex<Vec<(usize, Vec<String>)>>,
     /// Asks for a probe now.
     pub nudge: Signal,
 }
@@ -58,6 +60,22 @@ impl Freshness {
 
     pub fn is_caught_up(&self) -> bool {
         self.is_caught_up.load(SeqCst)
+    }
+
+    /// A scan, and a topic of it that has no standing yet.
+    pub fn new_topic(&self, tables: &[Standing]) -> Option<(usize, String)> {
+        self.topics.lock().iter().find_map(|(scan, names)| {
+            let known = || {
+                tables
+                    .iter()
+                    .filter(|table| table.scan == *scan)
+                    .filter_map(|table| table.topic.as_ref())
+            };
+            names
+                .iter()
+                .find(|name| known().all(|(known, _)| known != *name))
+                .map(|name| (*scan, name.clone()))
+        })
     }
 
     /// Empty until a probe has answered.

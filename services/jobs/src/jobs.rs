@@ -1,132 +1,110 @@
-//! All the jobs of one data directory.
+//! All the jobs of a node. A request edits a definition, and the running jobs are then made to match.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use thawline_core::memory::Budget;
 use thawline_core::sort::Spill;
 use thawline_core::{Result, bail, error};
-use thawline_hybrid::Secrets;
-use thawline_state::Storage;
+use thawline_hybrid::RecordId;
 
-use crate::stored::{Definition, Directories, sync_directory};
-use crate::{Job, Planned, runner};
+use crate::control::Ending;
+use crate::definition::{Definition, Version};
+use crate::node::Node;
+use crate::{Job, Planned, Settings, runner, sync, takeover};
 
 /// How long a job's threads are waited for. One that is stuck on a broker ends by itself later.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
-
-/// What jobs share.
-pub(crate) struct Node {
-    pub directories: Directories,
-    pub storage: Storage,
-    pub spill: Spill,
-}
+const MAX_SKIPPED: usize = 1000;
 
 pub struct Jobs {
-    node: Arc<Node>,
-    secrets: Secrets,
+    pub(crate) node: Arc<Node>,
+    /// The version of each that readers get.
     by_name: ArcSwap<BTreeMap<String, Arc<Job>>>,
-    /// Held while jobs are added or removed. Each channel closes when its job's threads have ended.
-    running: Mutex<BTreeMap<String, Receiver<()>>>,
-    _lock: File,
+    /// Every version with threads. Its channel closes when they have ended.
+    running: Mutex<Vec<(Arc<Job>, Receiver<()>)>>,
+    /// Whether the node knows which jobs it should have.
+    pub(crate) is_informed: AtomicBool,
+    was_ready: AtomicBool,
+    pub(crate) is_stopping: AtomicBool,
+}
+
+pub fn is_name(name: &str) -> bool {
+    (1..=100).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
 }
 
 impl Jobs {
-    /// Takes the directory for this process alone, and starts the jobs stored there.
-    pub fn open(root: &Path, budget: Budget, secrets: Secrets) -> Result<Self> {
-        let in_root = |error: std::io::Error| {
-            error!(Storage, "cannot use the data directory {}: {error}", root.display())
-        };
-        let make = |directory: &Path| {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(in_root)
-        };
-        make(root)?;
-        let lock = File::create(root.join("lock")).map_err(in_root)?;
-        lock.try_lock().map_err(|failure| match failure {
-            TryLockError::WouldBlock => {
-                error!(Conflict, "another process is using the data directory {}", root.display())
-                    .with_hint("Stop it, or choose another with --data-dir.")
-            }
-            TryLockError::Error(error) => in_root(error),
-        })?;
-        let directories = Directories::under(root);
-        [&directories.definitions, &directories.states, &directories.scratch]
-            .into_iter()
-            .try_for_each(|directory| make(directory))?;
-        let mut stored = BTreeMap::new();
-        for entry in fs::read_dir(&directories.definitions)? {
-            let path = entry?.path();
-            if let Some(name) =
-                path.file_name().and_then(|name| name.to_str()?.strip_suffix(".json"))
-            {
-                stored.insert(name.to_owned(), Definition::load(&path)?);
-            }
-        }
-        // A crash may have left temporary files, or the state of a job that was being deleted.
-        for entry in fs::read_dir(&directories.states)?.chain(fs::read_dir(&directories.scratch)?) {
-            let entry = entry?;
-            let (name, is_scratch) = (
-                entry.file_name().to_string_lossy().into_owned(),
-                entry.path().starts_with(&directories.scratch),
-            );
-            let is_ours = if is_scratch {
-                name.starts_with(".tmp")
-            } else {
-                name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
-            };
-            if is_ours && !stored.values().any(|definition| definition.generation == name) {
-                if entry.file_type()?.is_dir() {
-                    fs::remove_dir_all(entry.path())?
-                } else {
-                    fs::remove_file(entry.path())?
-                }
-            }
-        }
-        let spill = Spill { directory: directories.scratch.clone().into(), budget: budget.clone() };
-        let node = Arc::new(Node { directories, storage: Storage::new(budget)?, spill });
-        let jobs = Self {
+    /// Starts the jobs in the data directory at once, and those in the object store as it answers.
+    pub fn open(settings: Settings) -> Result<Arc<Self>> {
+        let node = Arc::new(Node::open(settings)?);
+        let jobs = Arc::new(Self {
+            is_informed: (node.registry.shared.is_none() || !node.registry.all().is_empty()).into(),
             node,
-            secrets,
             by_name: ArcSwap::default(),
             running: Mutex::default(),
-            _lock: lock,
+            was_ready: false.into(),
+            is_stopping: false.into(),
+        });
+        jobs.reconcile()?;
+        let spawn = |name: &str, work: fn(&Self)| {
+            let jobs = jobs.clone();
+            std::thread::Builder::new().name(name.into()).spawn(move || work(&jobs))
         };
-        for (name, definition) in stored {
-            let planned = jobs.plan(&definition.sql);
-            jobs.start(&name, definition, planned, &mut jobs.running.lock())?;
-        }
+        spawn("takeover", takeover::watch)?;
+        spawn("sync", sync::follow)?;
         Ok(jobs)
     }
 
-    fn start(
-        &self,
-        name: &str,
-        definition: Definition,
-        planned: Result<Planned>,
-        running: &mut BTreeMap<String, Receiver<()>>,
-    ) -> Result<Arc<Job>> {
-        let (job, store) = Job::open(name, definition, planned, &self.node);
-        let job = Arc::new(job);
-        running.insert(name.to_owned(), runner::spawn(job.clone(), store)?);
-        self.by_name.store(Arc::new(
-            self.all()
-                .iter()
-                .map(|(name, job)| (name.clone(), job.clone()))
-                .chain([(name.to_owned(), job.clone())])
-                .collect(),
-        ));
-        Ok(job)
+    /// Starts, stops and updates versions until they are as their definitions say.
+    pub(crate) fn reconcile(&self) -> Result<()> {
+        let mut running = self.running.lock();
+        if self.is_stopping.load(SeqCst) {
+            return Ok(());
+        }
+        running.retain(|(_, ended)| ended.try_recv() != Err(TryRecvError::Disconnected));
+        let (definitions, mut by_name) = (self.node.registry.all(), BTreeMap::new());
+        for (name, definition) in &definitions {
+            let mut versions = Vec::new();
+            for version in definition.versions() {
+                match running.iter().find(|(job, _)| job.generation == version.generation) {
+                    // It starts again once it has let go of its directory.
+                    Some((job, _)) if job.is_stopped() => {}
+                    Some((job, _)) => {
+                        job.conform(definition, version);
+                        versions.push(job.clone());
+                    }
+                    None => {
+                        let (job, store) = Job::open(name, version, &self.node);
+                        let job = Arc::new(job);
+                        job.conform(definition, version);
+                        running.push((job.clone(), runner::spawn(&job, store)?));
+                        versions.push(job);
+                    }
+                }
+            }
+            if let Some(serving) = versions.first() {
+                serving.successor.store(versions.get(1).cloned());
+                by_name.insert(name.clone(), serving.clone());
+            }
+        }
+        self.by_name.store(Arc::new(by_name));
+        for (job, _) in running.iter() {
+            match definitions.get(&job.name) {
+                Some(definition) if definition.version(&job.generation).is_some() => {}
+                Some(_) => job.stop(Ending::Replaced),
+                None => job.stop(Ending::Deleted),
+            }
+        }
+        Ok(())
     }
 
     pub fn plan(&self, sql: &str) -> Result<Planned> {
-        Planned::new(sql, &self.secrets)
+        Planned::new(sql, &self.node.secrets)
     }
 
     pub fn spill(&self) -> &Spill {
@@ -141,57 +119,197 @@ impl Jobs {
         self.by_name.load().get(name).cloned()
     }
 
+    /// The bytes that are free for the data directory, and all of them.
+    pub fn disk_bytes(&self) -> Option<(u64, u64)> {
+        let disk = rustix::fs::statvfs(&self.node.directories.root).ok()?;
+        Some((disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize))
+    }
+
+    /// False until the jobs that the node found as it started have been restored, and have caught up.
+    pub fn is_ready(&self) -> bool {
+        let is_ready =
+            self.is_informed.load(SeqCst) && !self.all().values().any(|job| job.is_restoring());
+        self.was_ready.fetch_or(is_ready, SeqCst) || is_ready
+    }
+
+    fn edit(
+        &self,
+        name: &str,
+        mut edit: impl FnMut(&mut Definition) -> Result<()>,
+    ) -> Result<Arc<Job>> {
+        let missing = || error!(NotFound, "there is no job `{name}`");
+        self.node
+            .registry
+            .edit(name, |definition| edit(definition.as_mut().ok_or_else(missing)?))?;
+        self.reconcile()?;
+        self.node.sync_nudge.wake();
+        self.get(name).ok_or_else(missing)
+    }
+
     /// Gives the job, and whether it is new.
     pub fn submit(&self, name: &str, sql: &str) -> Result<(Arc<Job>, bool)> {
-        if name.is_empty()
-            || name.len() > 100
-            || !name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
-        {
+        if !is_name(name) {
             bail!(BadRequest, "a job's name is 1 to 100 letters, digits, `_` and `-`");
         }
-        let planned = self.plan(sql)?;
+        let sinks = self.plan(sql)?.sinks();
         // The same script saved by another editor is the same script.
         let sql = sql.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
-        let mut running = self.running.lock();
-        match self.get(name) {
-            Some(job) if job.definition.lock().sql.trim() == sql.trim() => Ok((job.clone(), false)),
-            Some(_) => Err(error!(Conflict, "job `{name}` exists with another script")
-                .with_hint("Delete it first, or submit this script under a new name.")),
-            None => {
-                let definition = Definition::new(sql);
-                definition.save(&self.node.directories, name)?;
-                tracing::info!(job = name, "submitted");
-                self.start(name, definition, Ok(planned), &mut running).map(|job| (job, true))
+        let version = Version::new(&sql, &self.node.registry.node_id);
+        let (new, mut is_new) = (Definition::new(version.clone()), false);
+        self.node.registry.edit(name, |definition| {
+            let definition = definition.get_or_insert_with(|| new.clone());
+            is_new = definition.lineage == new.lineage;
+            if definition.current.runs(&sql) {
+                definition.change = None;
+            } else if definition.change.as_ref().is_none_or(|change| !change.runs(&sql)) {
+                self.get(name).iter().try_for_each(|job| job.check_replaceable(&sinks))?;
+                definition.change = Some(version.clone());
             }
+            Ok(())
+        })?;
+        tracing::info!(job = name, is_new, "submitted");
+        self.reconcile()?;
+        self.get(name)
+            .iter()
+            .filter(|job| job.has_never_served())
+            .try_for_each(|job| takeover::attempt(self, job))?;
+        self.node.sync_nudge.wake();
+        self.get(name)
+            .map(|job| (job, is_new))
+            .ok_or_else(|| error!(Conflict, "job `{name}` was just deleted"))
+    }
+
+    /// This node applies no record after it returns. Reads go on.
+    pub fn pause(&self, name: &str) -> Result<Arc<Job>> {
+        let pause = |definition: &mut Definition| Ok(()).map(|()| definition.is_paused = true);
+        self.edit(name, pause).inspect(|job| job.control.settle())
+    }
+
+    /// Also retries what has failed, past the record `skipped` if one is given. A bootstrap that failed
+    /// looks at its tables afresh.
+    pub fn resume(&self, name: &str, skipped: Option<&str>) -> Result<Arc<Job>> {
+        let versions = self.get(name).map(|job| job.with_successor()).unwrap_or_default();
+        let failed: Vec<_> = versions.into_iter().filter(|job| job.has_failed()).collect();
+        let skipped = skipped.map(|record| Self::skippable(record, &failed)).transpose()?;
+        self.edit(name, |definition| {
+            (definition.is_paused, definition.retries) = (false, definition.retries + 1);
+            for job in &failed {
+                let Some(version) = definition.version_mut(&job.generation) else { continue };
+                version.pins.retain(|_| job.published.load().is_some());
+                version
+                    .skipped
+                    .extend(skipped.clone().filter(|record| !version.skipped.contains(record)));
+                if version.skipped.len() > MAX_SKIPPED {
+                    return Err(error!(
+                        LimitExceeded,
+                        "the job has been stepped over {MAX_SKIPPED} records"
+                    )
+                    .with_hint("Change its script, or set 'bad-records' = 'skip'."));
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn skippable(text: &str, failed: &[Arc<Job>]) -> Result<RecordId> {
+        let record = RecordId::parse(text).ok_or_else(|| {
+            error!(BadRequest, "{} is not a record", thawline_core::error::excerpt(text))
+                .with_hint("Give topic:partition:offset.")
+        })?;
+        if failed.is_empty() {
+            bail!(Conflict, "only a job that has failed can be stepped over a record");
         }
+        if !failed.iter().flat_map(|job| &job.tables).any(|table| table.reads(&record.topic)) {
+            bail!(BadRequest, "the job does not read topic `{}`", record.topic);
+        }
+        // Replicas that start from an older checkpoint would leave it out, and this one has not.
+        if failed.iter().all(|job| job.has_applied(&record)) {
+            return Err(error!(Conflict, "the job has already applied that record")
+                .with_hint("Its error names the record."));
+        }
+        Ok(record)
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        let mut running = self.running.lock();
-        let Some(job) = self.get(name) else { return Ok(()) };
-        // Under the definition's lock, so that nothing writes the file again.
-        let definition = job.definition.lock();
-        fs::remove_file(self.node.directories.definition(name))?;
-        job.control.change(|flags| flags.is_deleted = true);
-        job.stop();
-        drop(definition);
-        let mut remaining = (*self.all()).clone();
-        remaining.remove(name);
-        self.by_name.store(Arc::new(remaining));
-        let ended = running.remove(name);
-        drop(running);
-        sync_directory(&self.node.directories.definitions)?;
-        ended.into_iter().for_each(|ended| _ = ended.recv_timeout(STOP_PATIENCE));
+        self.node.registry.edit(name, |definition| Ok(()).map(|()| *definition = None))?;
+        self.reconcile()?;
+        self.node.sync_nudge.wake();
+        self.await_ended(|job| job.name == name && job.is_stopped());
         tracing::info!(job = name, "deleted");
         Ok(())
     }
 
+    fn await_ended(&self, is_awaited: impl Fn(&Job) -> bool) {
+        let deadline = Instant::now() + STOP_PATIENCE;
+        let is_running = |(job, ended): &(Arc<Job>, Receiver<()>)| {
+            is_awaited(job) && ended.try_recv() == Err(TryRecvError::Empty)
+        };
+        while Instant::now() < deadline && self.running.lock().iter().any(is_running) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
     /// Lets each job end its epoch. Everything that a reader has seen is durable already.
     pub fn stop(&self) {
-        let deadline = Instant::now() + STOP_PATIENCE;
-        self.all().values().for_each(|job| job.stop());
-        self.running.lock().values().for_each(|ended| {
-            _ = ended.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        self.is_stopping.store(true, SeqCst);
+        self.running.lock().iter().for_each(|(job, _)| job.stop(Ending::Shutdown));
+        [&self.node.sync_nudge, &self.node.takeover_nudge]
+            .into_iter()
+            .for_each(|signal| signal.wake());
+        self.await_ended(|_| true);
+        sync::leave(self.node.clone());
+    }
+}
+
+impl Job {
+    fn conform(&self, definition: &Definition, version: &Version) {
+        let (is_owner, mut has_changed) = (self.node.registry.is_owner(version), false);
+        self.control.change(|flags| {
+            let is_retried = flags
+                .retries
+                .replace(definition.retries)
+                .is_some_and(|known| known != definition.retries);
+            let resumes =
+                flags.is_paused && !definition.is_paused || is_retried && flags.failure.is_some();
+            if resumes {
+                self.freshness.start_over();
+                flags.failure.clone_from(&self.defect);
+            }
+            has_changed =
+                resumes || (flags.is_paused, flags.is_owner) != (definition.is_paused, is_owner);
+            (flags.is_paused, flags.is_owner) = (definition.is_paused, is_owner);
         });
+        if has_changed {
+            self.wake();
+        }
+    }
+
+    fn stop(&self, ending: Ending) {
+        self.control.change(|flags| _ = flags.ending.get_or_insert(ending));
+        self.wake();
+    }
+
+    pub(crate) fn with_successor(self: &Arc<Self>) -> Vec<Arc<Self>> {
+        std::iter::once(self.clone()).chain(self.successor.load_full()).collect()
+    }
+
+    fn has_applied(&self, record: &RecordId) -> bool {
+        self.published.load().as_ref().is_some_and(|published| {
+            let mut readers = published
+                .progress
+                .tables
+                .iter()
+                .filter(|standing| self.topic_of(standing) == Some(&record.topic));
+            readers.all(|standing| standing.position(record.partition as usize) > record.offset)
+        })
+    }
+
+    /// A job that cannot catch up is served as it is.
+    fn is_restoring(&self) -> bool {
+        let (flags, is_open) = (self.control.flags(), self.published.load().is_some());
+        let is_stuck = flags.is_paused || flags.troubles.iter().any(Option::is_some);
+        let catches_up = flags.was_restored && !is_stuck && !self.freshness.is_caught_up();
+        let may_restore = self.node.registry.shared.is_some() && !flags.lacks_checkpoint;
+        flags.failure.is_none() && if is_open { catches_up } else { may_restore }
     }
 }

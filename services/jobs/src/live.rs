@@ -2,17 +2,17 @@
 //! offsets together, and is shown to readers once it is durable.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use thawline_core::{Code, Result, parallel};
+use thawline_core::{Code, Result};
 use thawline_engine::Engine;
-use thawline_hybrid::{Fetched, Follower};
+use thawline_hybrid::{Fetched, Follower, Intake, RecordId, Standing};
 use thawline_state::{Epoch, Store};
 
 use crate::control::Thread;
-use crate::runner::Topics;
+use crate::publisher::{FOLLOW_INTERVAL, Publisher};
 use crate::stored::Progress;
+use crate::time::Timekeeper;
 use crate::{Job, now_ms};
 
 /// Kafka, a probe or a request wakes the job sooner.
@@ -20,7 +20,7 @@ const IDLE_WAIT: Duration = Duration::from_secs(1);
 /// Records are decoded on several cores in shares of this many.
 const SHARE_RECORDS: usize = 4096;
 
-/// Some of the records fetched for one table.
+/// Some of the records fetched for one of the progress's tables.
 #[derive(Clone)]
 struct Part<'a> {
     table: usize,
@@ -32,57 +32,119 @@ struct Live<'a> {
     job: &'a Job,
     store: &'a Store,
     engine: Engine,
-    /// As committed.
+    /// As committed, but for topics that have just been found.
     progress: Progress,
+    skipped: Vec<RecordId>,
+    publisher: Option<Publisher<'a>>,
+    timekeeper: Timekeeper,
 }
 
-/// Ends only with an error, which is `cancelled` for a pause or a stop.
-pub fn follow(job: &Job, store: &Store, topics: &Topics) -> Result<()> {
-    let progress =
-        job.published.load().as_ref().expect("a store is published when it opens").progress.clone();
-    let mut live =
-        Live { job, store, engine: Engine::new(&job.plan, job.node.spill.clone())?, progress };
-    let fetch_bytes = job.node.spill.budget.fetch_bytes() / topics.len().max(1);
-    let mut followers = Vec::new();
-    for (table, topic) in
-        topics.iter().enumerate().filter_map(|(table, topic)| Some((table, topic.as_ref()?)))
+/// Ends with an error, which is `cancelled` for a pause or a stop, or when the job's owner changes.
+pub fn follow(job: &Job, store: &Store) -> Result<()> {
+    let published = job.published.load_full().expect("a store is published when it opens");
+    let mut live = Live {
+        job,
+        store,
+        engine: Engine::new(&job.plan, job.node.spill.clone())?,
+        progress: published.progress.clone(),
+        skipped: job.version()?.skipped,
+        publisher: (!job.sinks.is_empty()).then(|| Publisher::new(job, &published)).transpose()?,
+        timekeeper: Timekeeper::default(),
+    };
+    drop(published);
+    let (mut followers, mut on_trial_since) = (Vec::new(), Some(Instant::now()));
+    while live
+        .publisher
+        .as_ref()
+        .is_none_or(|publisher| publisher.is_owner == job.control.flags().is_owner)
     {
-        followers.push((
-            table,
-            Follower::new(
-                topic,
-                &live.progress.tables[table],
-                fetch_bytes.max(1 << 20),
-                &job.signal,
-            )?,
-        ));
-    }
-    let mut on_trial_since = Some(Instant::now());
-    loop {
         job.control.check()?;
-        let mut fetched = Vec::new();
-        for (table, follower) in &mut followers {
-            follower.cover(job.freshness.ends(*table).len())?;
-            fetched.extend(follower.poll(fetch_bytes)?.map(|records| (*table, records)));
-        }
-        // A refusal to serve records comes at once, so a quiet second also ends an earlier fault.
-        if on_trial_since
-            .take_if(|since| !fetched.is_empty() || since.elapsed() > IDLE_WAIT)
-            .is_some()
-        {
-            job.note_trouble(Thread::Worker, None);
-        }
+        live.connect(&mut followers)?;
+        let fetched = live.poll(&mut followers)?;
         let parts: Vec<_> = fetched
             .iter()
             .map(|(table, fetched)| Part { table: *table, fetched, records: 0..fetched.len() })
             .collect();
-        if !live.apply(&parts)? {
-            job.signal.wait(IDLE_WAIT);
+        let has_worked = live.apply(&parts)?;
+        // A refusal to serve records comes at once, so a quiet second also ends an earlier fault.
+        if on_trial_since.take_if(|since| has_worked || since.elapsed() > IDLE_WAIT).is_some() {
+            job.note_trouble(Thread::Worker, None);
+        }
+        if !has_worked {
+            let is_following = live.publisher.as_ref().is_some_and(|publisher| !publisher.is_owner);
+            job.signal.wait(if is_following { FOLLOW_INTERVAL } else { IDLE_WAIT });
         }
     }
+    Ok(())
 }
 
 impl Live<'_> {
+    fn fetch_bytes(&self) -> usize {
+        self.job.node.spill.budget.fetch_bytes() / self.progress.tables.len().max(1)
+    }
+
+    /// Gives each topic a follower, in the place of its standing.
+    fn connect(&mut self, followers: &mut Vec<Option<Follower>>) -> Result<()> {
+        let job = self.job;
+        while let Some((scan, name)) = job.freshness.new_topic(&self.progress.tables) {
+            let ordinal =
+                self.progress.tables.iter().filter(|standing| standing.scan == scan).count();
+            let mut standing =
+                Standing { scan, topic: Some((name, ordinal)), ..Standing::default() };
+            standing.topic_id = job
+                .source(&standing)?
+                .topic
+                .as_ref()
+                .map_or(Ok(String::new()), |topic| topic.identify())?;
+            self.progress.tables.push(standing);
+        }
+        let queue_bytes = self.fetch_bytes().max(1 << 20);
+        for standing in &mut self.progress.tables[followers.len()..] {
+            let (source, work) = (
+                job.source(standing)?,
+                (&job.node.spill, &self.skipped[..], &(|_, _| job.control.check()) as _),
+            );
+            let follower = source
+                .topic
+                .as_ref()
+                .map(|_| Follower::new(&source, standing, (queue_bytes, &job.signal), work));
+            followers.push(follower.transpose()?);
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, followers: &mut [Option<Follower>]) -> Result<Vec<(usize, Fetched)>> {
+        let (job, mut fetched) = (self.job, Vec::new());
+        self.publisher.iter_mut().try_for_each(|publisher| publisher.prepare(&self.progress))?;
+        for (table, follower) in followers
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(table, each)| Some((table, each.as_mut()?)))
+        {
+            let (partitions, was_in_gap) = (job.freshness.ends(table).len(), follower.is_in_gap());
+            follower.cover(partitions);
+            let published = self
+                .publisher
+                .as_ref()
+                .and_then(|publisher| publisher.limits(&self.progress.tables[table]));
+            let limits =
+                published.or_else(|| self.timekeeper.alignment(job, &self.progress, table));
+            fetched.extend(
+                follower
+                    .poll(self.fetch_bytes(), limits.as_deref())?
+                    .map(|records| (table, records)),
+            );
+            if was_in_gap && !follower.is_in_gap() {
+                tracing::info!(
+                    job = job.name,
+                    table = follower.source.table.name(),
+                    "caught up from the lake"
+                );
+            }
+        }
+        Ok(fetched)
+    }
+
     /// Halves what fails or is too large, down to one record. So every record before a bad one is
     /// committed, and none after it. False if there was nothing to do.
     fn apply(&mut self, parts: &[Part]) -> Result<bool> {
@@ -112,50 +174,72 @@ impl Live<'_> {
         halves.iter().try_fold(true, |_, half| self.apply(half))
     }
 
+    fn feed(
+        &mut self,
+        Part { table, fetched, records }: &Part,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let standing = &mut progress.tables[*table];
+        let source = self.job.source(standing)?;
+        let intake = Intake::new(&source, standing, &self.skipped);
+        let starts = records.clone().step_by(SHARE_RECORDS);
+        let shares =
+            starts.map(|start| Ok((*fetched, start..records.end.min(start + SHARE_RECORDS))));
+        self.engine.feed(self.job.scan_node(standing.scan), |sinks| {
+            Fetched::push_all(shares, &intake, sinks)
+        })?;
+        fetched.advance(records.clone(), standing);
+        progress.records += records.len() as u64;
+        intake.finish(standing)
+    }
+
     fn epoch(&mut self, parts: &[Part], limit_bytes: usize) -> Result<bool> {
-        let job = self.job;
-        let turns_live = self.progress.fresh_at_ms.is_none() && job.freshness.is_caught_up();
-        if parts.is_empty() && !turns_live && !self.engine.has_timers() {
+        let (job, mut progress) = (self.job, self.progress.clone());
+        parts.iter().try_for_each(|part| self.feed(part, &mut progress))?;
+        let dictated =
+            self.publisher.as_ref().and_then(|publisher| publisher.dictated_watermarks(&progress));
+        self.timekeeper.advance(job, &mut progress, dictated);
+        let turns_live = progress.fresh_at_ms.is_none() && job.freshness.is_caught_up();
+        let has_news = turns_live
+            || !parts.is_empty()
+            || progress.watermarks_ms != self.progress.watermarks_ms
+            || self.publisher.as_ref().is_some_and(|publisher| publisher.has_news(&progress))
+            || job
+                .published
+                .load()
+                .as_ref()
+                .is_some_and(|shown| shown.progress.tables.len() < progress.tables.len());
+        if !has_news && !self.engine.has_timers() {
             return Ok(false);
-        }
-        let mut progress = self.progress.clone();
-        for Part { table, fetched, records } in parts {
-            let (source, scan) = job.plan.scans().nth(*table).expect("each table has a scan");
-            let shares = records
-                .clone()
-                .step_by(SHARE_RECORDS)
-                .map(|start| start..records.end.min(start + SHARE_RECORDS));
-            let skipped = AtomicU64::new(0);
-            self.engine.feed(source, |sinks| {
-                parallel::run_tasks(sinks, shares, |sink, share| {
-                    fetched
-                        .push(share, &job.tables[*table], scan, sink)
-                        .map(|count| _ = skipped.fetch_add(count, Relaxed))
-                })
-            })?;
-            fetched.advance(records.clone(), &mut progress.tables[*table]);
-            progress.tables[*table].skipped_records += skipped.into_inner();
-            progress.records += records.len() as u64;
         }
         let epoch = Epoch::new(self.store, limit_bytes);
         self.engine.step(&epoch, now_ms(), &mut progress.statistics).map_err(
             |error| match parts {
-                [Part { table, fetched, records }] if records.len() == 1 => {
-                    error.context(fetched.describe(records.start, &job.tables[*table]))
+                [Part { table, fetched, records }]
+                    if records.len() == 1
+                        && let Ok(source) = job.source(&progress.tables[*table]) =>
+                {
+                    fetched.blame(records.start, &source, error)
                 }
                 _ => error,
             },
         )?;
-        if parts.is_empty() && !turns_live && epoch.is_empty() {
+        if !has_news && epoch.is_empty() {
             return Ok(false);
         }
         progress.fresh_at_ms = progress.fresh_at_ms.max(job.freshness.fresh_at_ms());
-        progress.put(&epoch);
         job.control.commit(|| {
+            self.publisher
+                .iter_mut()
+                .try_for_each(|publisher| publisher.publish(&epoch, &mut progress))?;
+            progress.put(&epoch);
             epoch.commit().map(|committed| job.publish(self.store, &progress, &committed))
         })?;
-        if turns_live {
+        if self.progress.fresh_at_ms.is_none() && progress.fresh_at_ms.is_some() {
             tracing::info!(job = job.name, "the job is live");
+            [&job.checkpoints.nudge, &job.node.takeover_nudge]
+                .into_iter()
+                .for_each(|signal| signal.wake());
         }
         self.progress = progress;
         Ok(true)

@@ -3,17 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use thawline_core::{Result, error};
+use thawline_core::{Result, bail, error};
 use thawline_sql::plan::NodeId;
 use thawline_state::{Committed, Snapshot, Store};
 
+use crate::control::Ending;
 use crate::stored::Progress;
 use crate::{Goal, Job, now_ms, position};
 
 pub struct Published {
     pub snapshot: Snapshot,
     pub position: String,
+    pub(crate) positions: std::collections::BTreeMap<u32, Vec<i64>>,
     pub(crate) progress: Progress,
+    pub(crate) store: Store,
 }
 
 impl Published {
@@ -29,10 +32,12 @@ impl Published {
 impl Job {
     /// Shows readers what `store` holds now, which must be durable.
     pub(crate) fn publish(&self, store: &Store, progress: &Progress, committed: &Committed) {
-        let position = position::token(&self.tables, &progress.tables);
+        let positions = position::positions(self, &progress.tables);
         let published = Arc::new(Published {
             snapshot: store.snapshot(),
-            position,
+            position: position::token(&positions),
+            positions,
+            store: store.clone(),
             progress: progress.clone(),
         });
         let mut subscribers = self.subscribers.lock();
@@ -72,7 +77,7 @@ impl Job {
     }
 
     /// Waits up to `patience` for an epoch that meets `goal`, and that was complete no earlier than
-    /// `max_staleness_ms` before this call.
+    /// `max_staleness_ms` before this call. Fails with `cancelled` if another version has taken over.
     pub async fn read(
         &self,
         goal: &Goal,
@@ -96,7 +101,7 @@ impl Job {
             };
             let problem = match &current {
                 None => error!(NotReady, "job `{}` is not live yet", self.name),
-                Some((published, _)) if !goal.is_met(&published.progress.tables) => {
+                Some((published, _)) if !goal.is_met(&published.positions) => {
                     error!(
                         TooStale,
                         "job `{}` has not applied the record that was waited for", self.name
@@ -115,7 +120,12 @@ impl Job {
             };
             let is_hopeless = {
                 let flags = self.control.flags();
-                flags.is_stopped || flags.failure.is_some() || current.is_none() && goal.is_empty()
+                if flags.ending == Some(Ending::Replaced) {
+                    bail!(Cancelled, "job `{}` was replaced", self.name);
+                }
+                flags.ending.is_some()
+                    || flags.failure.is_some()
+                    || current.is_none() && goal.is_empty()
             };
             if is_hopeless || tokio::time::timeout_at(started + patience, changed).await.is_err() {
                 return Err(problem);

@@ -1,4 +1,4 @@
-//! What a job keeps besides its state: its definition in a file, and two records in its store.
+//! Where a node keeps things, and the two records that a job keeps in its store.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use thawline_core::{Result, bail, error};
 use thawline_engine::Statistics;
-use thawline_hybrid::{Pin, Standing};
+use thawline_hybrid::Standing;
 use thawline_sql::plan::Plan;
 use thawline_state::{Epoch, Store, layout};
 
@@ -24,7 +24,10 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Display) -
 }
 
 /// Checks the version before anything else is read, since a newer format may mean anything.
-fn decode_versioned<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Display) -> Result<T> {
+pub fn decode_versioned<T: DeserializeOwned>(
+    bytes: &[u8],
+    what: impl std::fmt::Display,
+) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
@@ -44,6 +47,7 @@ fn decode_versioned<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Disp
 /// Where things are under the data directory.
 #[derive(Clone)]
 pub struct Directories {
+    pub root: PathBuf,
     pub definitions: PathBuf,
     pub states: PathBuf,
     pub scratch: PathBuf,
@@ -52,10 +56,20 @@ pub struct Directories {
 impl Directories {
     pub fn under(root: &Path) -> Self {
         Self {
+            root: root.to_owned(),
             definitions: root.join("jobs"),
             states: root.join("state"),
             scratch: root.join("scratch"),
         }
+    }
+
+    /// Writes a file atomically. Only its owner can read it, since a script may hold passwords.
+    pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.scratch)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path).map_err(|failure| failure.error)?;
+        path.parent().map_or(Ok(()), sync_directory)
     }
 
     pub fn definition(&self, job: &str) -> PathBuf {
@@ -68,40 +82,8 @@ pub fn sync_directory(directory: &Path) -> Result<()> {
     Ok(File::open(directory)?.sync_all()?)
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Definition {
-    pub format: u32,
-    pub sql: String,
-    /// Names the job's state, so that a job deleted and submitted again shares nothing with the old.
-    pub generation: String,
-    pub is_paused: bool,
-    /// One for each table that is read, once the bootstrap has looked at them.
-    pub pins: Vec<Pin>,
-}
-
-impl Definition {
-    pub fn new(sql: String) -> Self {
-        Self {
-            format: layout::FORMAT_VERSION,
-            sql,
-            generation: format!("{:016x}", rand::random::<u64>()),
-            is_paused: false,
-            pins: Vec::new(),
-        }
-    }
-
-    pub fn load(path: &Path) -> Result<Self> {
-        decode_versioned(&fs::read(path)?, path.display())
-    }
-
-    /// Replaces the file atomically. Only its owner can read it, since a script may hold passwords.
-    pub fn save(&self, directories: &Directories, job: &str) -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&directories.scratch)?;
-        file.write_all(&encode(self))?;
-        file.as_file().sync_all()?;
-        file.persist(directories.definition(job)).map_err(|failure| failure.error)?;
-        sync_directory(&directories.definitions)
-    }
+pub fn remove_directory(directory: &Path) -> Result<()> {
+    if directory.exists() { Ok(fs::remove_dir_all(directory)?) } else { Ok(()) }
 }
 
 /// How a store's bytes are to be read. It is written once, with the bootstrap.
@@ -126,12 +108,18 @@ pub fn put_plan(epoch: &Epoch, plan: &Plan) {
 /// Committed with every epoch.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
-    /// In the order of the plan's scans.
+    /// One for each topic of each scan.
     pub tables: Vec<Standing>,
     pub statistics: Statistics,
     pub records: u64,
     /// When the job last knew that it had applied all that Kafka held; `None` until it is first live.
     pub fresh_at_ms: Option<u64>,
+    /// Whether the bootstrap's rows have gone out to the sinks.
+    #[serde(default)]
+    pub has_published: bool,
+    /// Of each scan, if any has one.
+    #[serde(default)]
+    pub watermarks_ms: Vec<i64>,
 }
 
 impl Progress {
@@ -146,8 +134,11 @@ pub fn read_store(store: &Store) -> Result<(Plan, Progress)> {
     else {
         bail!(Storage, "the job's store has lost its own records");
     };
-    Ok((
-        decode_versioned::<Layout>(&layout, "the job's state")?.plan,
-        decode(&progress, "the job's progress")?,
-    ))
+    let plan = decode_versioned::<Layout>(&layout, "the job's state")?.plan;
+    let mut progress: Progress = decode(&progress, "the job's progress")?;
+    // The first release had one standing for each scan, and did not number them.
+    if progress.tables.iter().all(|standing| standing.scan == 0 && standing.topic.is_none()) {
+        progress.tables.iter_mut().enumerate().for_each(|(scan, standing)| standing.scan = scan);
+    }
+    Ok((plan, progress))
 }

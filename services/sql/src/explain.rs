@@ -213,6 +213,14 @@ fn describe_step(plan: &Plan, step: &Step, operator: &mut OperatorExplanation) {
             describe_step(plan, inner, operator);
             (operator.kind, format!("{}, emitting every change", operator.detail))
         }
+        Step::Publish { key, number, .. } => {
+            keyed(
+                pick(node, key),
+                "the bootstrap's rows, until they are published".to_owned(),
+                false,
+            );
+            ("sink", plan.sinks[*number].table.clone())
+        }
         Step::Store { key, is_unique } => {
             let stores = if *is_unique {
                 "each row under its key"

@@ -1,11 +1,11 @@
 //! Plans a job's script.
 
-use thawline_core::table::{CatalogDefinition, TableDefinition};
+use thawline_core::table::{CatalogDefinition, ChangeMode, TableDefinition};
 use thawline_core::{Field, Location, Result, error};
 
 use crate::bind::{Binder, Relation};
 use crate::optimize::{find_ranges, prune, push_filters};
-use crate::plan::{Graph, NodeId, Plan, Rank, SortKey, Step, Store, View};
+use crate::plan::{Graph, NodeId, Plan, Rank, Sink, SortKey, Step, Store, View};
 use crate::syntax::Parser;
 use crate::syntax::ast::{self, Name, Statement};
 
@@ -16,20 +16,22 @@ pub struct Script {
     pub warnings: Vec<String>,
 }
 
-/// A materialized view before it is optimized.
+/// A materialized view or an insert before it is optimized.
 struct Served {
     name: Name,
     comment: Option<String>,
     relation: Relation,
     declared_key: Vec<usize>,
     indexes: Vec<Vec<usize>>,
+    /// Set for an insert, whose name is its table's.
+    sink: Option<ChangeMode>,
 }
 
 pub fn plan_script(sql: &str) -> Result<Script> {
     let (mut parser, mut binder) = (Parser::new(sql)?, Binder::default());
     let (mut catalogs, mut tables, mut served) =
         (Vec::<CatalogDefinition>::new(), Vec::new(), Vec::<Served>::new());
-    let mut warnings = Vec::new();
+    let (mut warnings, mut declarations) = (Vec::new(), Vec::<ast::Table>::new());
     let taken = |name: &Name| error!(InvalidSql, "`{}` is defined twice", name.text).at(name.at);
     while let Some(statement) = parser.statement()? {
         let (name, relation) = match statement {
@@ -53,8 +55,14 @@ pub fn plan_script(sql: &str) -> Result<Script> {
             Statement::Table(table) => {
                 let (definition, relation) =
                     binder.table(&table).map_err(|error| error.at(table.name.at))?;
+                let name = table.name.clone();
                 tables.push(definition);
-                (table.name, relation)
+                declarations.push(table);
+                (name, relation)
+            }
+            Statement::Insert(insert) => {
+                served.push(bind_insert(&mut binder, &insert, &declarations, &tables)?);
+                continue;
             }
             Statement::View(view) => {
                 let relation = bind_view(&mut binder, &view)?;
@@ -67,6 +75,7 @@ pub fn plan_script(sql: &str) -> Result<Script> {
                         relation,
                         declared_key,
                         indexes: Vec::new(),
+                        sink: None,
                     });
                 }
                 (view.name, relation)
@@ -78,7 +87,7 @@ pub fn plan_script(sql: &str) -> Result<Script> {
     }
     warnings.append(&mut parser.warnings);
     if served.is_empty() {
-        return Err(error!(InvalidSql, "the script has no materialized view")
+        return Err(error!(InvalidSql, "the script has no materialized view and no INSERT")
             .at(Location { line: 1, column: 1 })
             .with_hint(
                 "Add CREATE MATERIALIZED VIEW name AS SELECT ...; only those are kept and served.",
@@ -100,7 +109,9 @@ fn positions(relation: &Relation, names: &[Name]) -> Result<Vec<usize>> {
 }
 
 fn add_index(served: &mut [Served], view: &Name, columns: &[Name]) -> Result<()> {
-    let Some(position) = served.iter().position(|served| served.name.text == view.text) else {
+    let Some(position) =
+        served.iter().position(|served| served.name.text == view.text && served.sink.is_none())
+    else {
         let names = served.iter().map(|served| served.name.text.as_str());
         return Err(error!(InvalidSql, "there is no materialized view `{}`", view.text)
             .at(view.at)
@@ -111,9 +122,36 @@ fn add_index(served: &mut [Served], view: &Name, columns: &[Name]) -> Result<()>
     Ok(())
 }
 
-fn bind_view(binder: &mut Binder, view: &ast::View) -> Result<Relation> {
-    let query = &view.query;
-    if view.is_materialized && !query.order_by.is_empty() && query.limit.is_none() {
+fn bind_insert(
+    binder: &mut Binder,
+    insert: &ast::Insert,
+    declarations: &[ast::Table],
+    tables: &[TableDefinition],
+) -> Result<Served> {
+    let name = insert.table.clone();
+    let sink =
+        declarations.iter().zip(tables).find(|(_, table)| table.name == name.text).ok_or_else(
+            || {
+                error!(InvalidSql, "there is no table `{}`", name.text)
+                    .at(name.at)
+                    .suggest(&name.text, tables.iter().map(|table| &*table.name))
+            },
+        )?;
+    let relation = check_order(&insert.query)
+        .and_then(|()| binder.insert(insert, sink))
+        .map_err(|error| error.at(name.at))?;
+    Ok(Served {
+        name,
+        comment: None,
+        relation,
+        declared_key: sink.1.primary_key.clone(),
+        indexes: Vec::new(),
+        sink: Some(sink.1.change_mode()),
+    })
+}
+
+fn check_order(query: &ast::Query) -> Result<()> {
+    if !query.order_by.is_empty() && query.limit.is_none() {
         return Err(error!(
             Unsupported,
             "ORDER BY without LIMIT is not supported in a view, whose rows have no order"
@@ -121,6 +159,12 @@ fn bind_view(binder: &mut Binder, view: &ast::View) -> Result<Relation> {
         .at(query.order_by[0].expr.at)
         .with_hint("Add a LIMIT, or order when you read, with an index on the column."));
     }
+    Ok(())
+}
+
+fn bind_view(binder: &mut Binder, view: &ast::View) -> Result<Relation> {
+    let query = &view.query;
+    view.is_materialized.then(|| check_order(query)).transpose()?;
     let mut relation = binder.relation(query)?;
     let names: Vec<_> = view.columns.iter().map(|(name, _)| name.clone()).collect();
     relation.rename(&names, view.name.at)?;
@@ -136,7 +180,9 @@ fn optimize(binder: Binder, served: &[Served], warnings: &mut Vec<String>) -> Re
     let mut graph = push_filters(&binder.graph, &mut roots)?;
     for (root, view) in roots.iter_mut().zip(served) {
         let keyed = enforce_key(&mut graph, *root, view, warnings)?;
-        *root = graph.project(keyed, view.relation.exprs())?;
+        // Appended rows are published in the order of their arrival.
+        let order = view.relation.order.clone().filter(|_| view.sink == Some(ChangeMode::Append));
+        *root = graph.project(keyed, view.relation.exprs().into_iter().chain(order).collect())?;
     }
     let mut graph = prune(&graph, &mut roots)?;
     binder.check_refusals(&graph)?;
@@ -153,12 +199,22 @@ fn optimize(binder: Binder, served: &[Served], warnings: &mut Vec<String>) -> Re
         )
         .with_hint("Filter on it in the query around it, as in WHERE row_number <= 10."));
     }
-    let views = roots
-        .iter()
-        .zip(served)
-        .map(|(root, view)| store(&mut graph, *root, view))
-        .collect::<Result<_>>()?;
-    let mut plan = Plan { nodes: graph.nodes, views, time_zone: binder.settings.time_zone };
+    let (mut views, mut sinks) = (Vec::new(), Vec::new());
+    for (root, view) in roots.iter().zip(served) {
+        let (width, number) = (view.relation.columns.len(), sinks.len());
+        let key = match view.sink {
+            None => {
+                views.push(store(&mut graph, *root, view)?);
+                continue;
+            }
+            Some(ChangeMode::Append) => (width..graph.width(*root)).collect(),
+            Some(_) => view.declared_key.clone(),
+        };
+        let step =
+            Step::Publish { key, width, is_upsert: view.sink == Some(ChangeMode::Upsert), number };
+        sinks.push(Sink { table: view.name.text.clone(), node: graph.add(step, &[*root])? });
+    }
+    let mut plan = Plan { nodes: graph.nodes, views, sinks, time_zone: binder.settings.time_zone };
     let zone = plan.zone();
     find_ranges(&mut plan.nodes, zone);
     Ok(plan)

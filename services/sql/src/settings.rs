@@ -48,7 +48,7 @@ impl Settings {
     /// Gives a warning for a setting that has no effect.
     pub fn set(&mut self, setting: &Setting, has_views: bool) -> Result<Option<String>> {
         match setting.key.as_str() {
-            STATE_TTL => self.ttl_ms = parse_ttl(setting)?,
+            STATE_TTL => self.ttl_ms = setting.duration_ms()?,
             TIME_ZONE if has_views => {
                 return Err(
                     setting.invalid("must come before the first view: a job has one time zone")
@@ -70,22 +70,4 @@ impl Settings {
         }
         Ok(None)
     }
-}
-
-/// A bare number is milliseconds, and zero means that nothing expires.
-pub fn parse_ttl(setting: &Setting) -> Result<Option<u64>> {
-    let text = setting
-        .value
-        .replace(' ', "")
-        .to_lowercase()
-        .replace("milliseconds", "ms")
-        .replace("millisecond", "ms");
-    let millis = text
-        .parse()
-        .ok()
-        .or_else(|| humantime::parse_duration(&text).ok()?.as_millis().try_into().ok());
-    let millis = millis
-        .filter(|millis| *millis < 1 << 50)
-        .ok_or_else(|| setting.invalid("must be a duration such as '30 min' or '1 d'"))?;
-    Ok((millis > 0).then_some(millis))
 }

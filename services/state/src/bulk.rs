@@ -18,20 +18,29 @@ pub struct BulkLoad {
     /// For views, and for operator state.
     options: [Options; 2],
     next_file: AtomicUsize,
-    finished: Mutex<Vec<PathBuf>>,
+    finished: Mutex<Vec<usize>>,
 }
 
 impl BulkLoad {
-    /// Files wait in `directory`, which must be on the store's file system.
-    pub fn new(store: Store, directory: &Path) -> Self {
+    /// Files wait in `directory`, which must be on the store's file system. `finished` are those
+    /// that an earlier load left there.
+    pub fn new(store: Store, directory: &Path, finished: Vec<usize>) -> Self {
         let options = [false, true].map(|filters_prefixes| store.storage.options(filters_prefixes));
         Self {
             store,
             directory: directory.to_owned(),
             options,
-            next_file: AtomicUsize::new(0),
-            finished: Mutex::default(),
+            next_file: AtomicUsize::new(finished.iter().max().map_or(0, |last| last + 1)),
+            finished: finished.into(),
         }
+    }
+
+    pub fn finished(&self) -> Vec<usize> {
+        self.finished.lock().clone()
+    }
+
+    fn path(&self, file: usize) -> PathBuf {
+        self.directory.join(format!("{file}.sst"))
     }
 
     pub(crate) fn writer(&self, is_hashed: bool) -> SstWriter<'_> {
@@ -43,9 +52,14 @@ impl BulkLoad {
         }
     }
 
-    /// Moves the files finished so far into the store.
+    /// Links the files finished so far into the store. They stay, should the load be interrupted.
     pub fn ingest(&self) -> Result<()> {
-        let files = std::mem::take(&mut *self.finished.lock());
+        let links = tempfile::tempdir_in(&self.directory)?;
+        let link = |file: usize| {
+            let link = links.path().join(format!("{file}.sst"));
+            std::fs::hard_link(self.path(file), &link).map(|()| link)
+        };
+        let files = self.finished.lock().drain(..).map(link).collect::<Result<Vec<_>, _>>()?;
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         if files.is_empty() {
@@ -64,7 +78,7 @@ impl BulkLoad {
 pub(crate) struct SstWriter<'a> {
     load: &'a BulkLoad,
     options: &'a Options,
-    open: Option<(SstFileWriter<'a>, PathBuf)>,
+    open: Option<(SstFileWriter<'a>, usize)>,
     bytes: usize,
 }
 
@@ -75,13 +89,10 @@ impl SstWriter<'_> {
         let (file, _) = match &mut self.open {
             Some(open) => open,
             closed => {
-                let path = self
-                    .load
-                    .directory
-                    .join(format!("{}.sst", self.load.next_file.fetch_add(1, Relaxed)));
+                let number = self.load.next_file.fetch_add(1, Relaxed);
                 let file = SstFileWriter::create(self.options);
-                file.open(&path).map_err(failed)?;
-                closed.insert((file, path))
+                file.open(self.load.path(number)).map_err(failed)?;
+                closed.insert((file, number))
             }
         };
         match value {
@@ -95,9 +106,9 @@ impl SstWriter<'_> {
 
     pub fn close(&mut self) -> Result<()> {
         self.bytes = 0;
-        if let Some((mut file, path)) = self.open.take() {
+        if let Some((mut file, number)) = self.open.take() {
             file.finish().map_err(failed)?;
-            self.load.finished.lock().push(path);
+            self.load.finished.lock().push(number);
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ use crate::{Page, Store, failed, layout};
 pub(crate) struct Writes {
     pub puts: Page,
     pub deletes: Page,
+    /// Nodes whose whole state goes.
+    pub cleared: Vec<usize>,
 }
 
 pub struct Epoch<'a> {
@@ -82,6 +84,23 @@ impl<'a> Epoch<'a> {
         Ok(reached_ms)
     }
 
+    /// Takes what a node has written out of the epoch, in the order of its keys.
+    pub fn take(&self, node: usize) -> Page {
+        let mut writes = self.writes.lock();
+        let is_own = |writes: &mut Writes| {
+            writes.puts.iter().next().is_some_and(|(key, _)| key.starts_with(&layout::table(node)))
+        };
+        let mut parts: Vec<_> = writes.extract_if(.., is_own).map(|writes| writes.puts).collect();
+        parts.sort_by(|a, b| a.get(0).0.cmp(b.get(0).0));
+        let mut all = Page::default();
+        parts.iter().flat_map(Page::iter).for_each(|(_, value)| all.push(&[], value));
+        all
+    }
+
+    pub fn clear(&self, node: usize) {
+        self.add(Writes { cleared: vec![node], ..Writes::default() });
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bytes.load(Relaxed) == 0
     }
@@ -89,7 +108,10 @@ impl<'a> Epoch<'a> {
     pub fn commit(self) -> Result<Committed> {
         let (mut batch, writes) =
             (WriteBatch::with_capacity_bytes(self.bytes.into_inner()), self.writes.into_inner());
-        for Writes { puts, deletes } in &writes {
+        for Writes { puts, deletes, cleared } in &writes {
+            cleared
+                .iter()
+                .for_each(|node| batch.delete_range(layout::table(*node), layout::table(node + 1)));
             deletes.iter().for_each(|(key, _)| batch.delete(key));
             puts.iter().for_each(|(key, value)| batch.put(key, value));
         }

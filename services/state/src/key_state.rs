@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use thawline_core::codec::AFTER_ALL;
 use thawline_core::memory::Share;
+use thawline_core::parallel::Round;
 use thawline_core::sort::{KeyRange, Record, Sorter, Spill};
 use thawline_core::{BATCH_BYTES, Result, bail};
 
@@ -282,7 +283,7 @@ impl<'a> KeyState<'a> {
                 let directory = TempDir::new_in(&self.spill.directory)?;
                 let store = load.store.storage.open(&directory.path().join("store"))?;
                 none.insert(Scratch {
-                    load: BulkLoad::new(store, directory.path()),
+                    load: BulkLoad::new(store, directory.path(), Vec::new()),
                     last_sub: None,
                     _directory: directory,
                 })
@@ -354,7 +355,7 @@ impl<'a> KeyState<'a> {
             (Destination::Bulk(load), Some(mut files)) => {
                 files.close()?;
                 let mut timers = self.timers.map(Sorter::finish).transpose()?.unwrap_or_default();
-                timers.limit_fan_in(self.spill)?;
+                timers.limit_fan_in(self.spill, Round::ENDLESS)?;
                 let (mut timers, mut file) =
                     (timers.merge(&KeyRange::default())?, load.writer(false));
                 while let Some(timer) = timers.peek() {

@@ -20,5 +20,9 @@ pub use page::{Page, Scan};
 pub use store::{Snapshot, Storage, Store};
 
 fn failed(error: rocksdb::Error) -> thawline_core::Error {
-    thawline_core::error!(Storage, "RocksDB: {error}")
+    // RocksDB's C interface gives only text.
+    match ["No space left", "quota exceeded"].iter().any(|full| error.as_ref().contains(full)) {
+        true => thawline_core::Error::disk_full(error),
+        false => thawline_core::error!(Storage, "RocksDB: {error}"),
+    }
 }

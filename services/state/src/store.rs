@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 
+use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, Env,
     LogLevel, Options, ReadOptions, SliceTransform, WriteBufferManager,
@@ -73,6 +74,8 @@ impl Storage {
         options.set_memtable_whole_key_filtering(true);
         options.set_max_background_jobs(parallel::cores().clamp(2, 8) as i32);
         options.set_max_open_files(2048);
+        // Opening must not take longer as state grows.
+        options.set_skip_stats_update_on_db_open(true);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(2);
         options.set_stats_dump_period_sec(0);
@@ -85,6 +88,12 @@ impl Storage {
             db: Arc::new(DB::open(&self.options(true), directory).map_err(failed)?),
             storage: self.clone(),
         })
+    }
+
+    /// Writes nothing, so it works on a full disk.
+    pub fn open_to_read(&self, directory: &Path) -> Result<Store> {
+        let db = DB::open_for_read_only(&self.options(true), directory, false).map_err(failed)?;
+        Ok(Store { db: Arc::new(db), storage: self.clone() })
     }
 
     /// Also warms the store's files in the background. RocksDB drops bulk-loaded files from the page
@@ -112,7 +121,8 @@ fn read_ahead(directory: &Path, mut limit: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Closes when it and its last snapshot are dropped.
+/// Closes when its last clone and its last snapshot are dropped.
+#[derive(Clone)]
 pub struct Store {
     pub(crate) db: Arc<DB>,
     pub(crate) storage: Storage,
@@ -122,6 +132,18 @@ impl Store {
     /// One of the job's own records.
     pub fn record(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.db.get(layout::record(name)).map_err(failed)
+    }
+
+    /// Makes `directory` a store of its own as of the last commit, mostly out of hard links.
+    pub fn fork(&self, directory: &Path) -> Result<()> {
+        Checkpoint::new(&*self.db)
+            .and_then(|fork| fork.create_checkpoint(directory))
+            .map_err(failed)
+    }
+
+    /// Whether a clone or a snapshot still uses the store.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.db) > 1
     }
 
     /// What has been committed so far, unchanged by later epochs.

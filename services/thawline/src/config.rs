@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use figment::Figment;
@@ -11,7 +12,11 @@ use thawline_api::{Key, Limits, Tls};
 use thawline_core::{Result, error};
 
 /// The keys that an environment variable can set. `__` goes one level down.
-const FROM_ENVIRONMENT: [&str; 8] = [
+const FROM_ENVIRONMENT: [&str; 12] = [
+    "checkpoint_url",
+    "checkpoint_interval",
+    "checkpoints_kept",
+    "checkpoint_options",
     "listen",
     "data_dir",
     "memory",
@@ -36,6 +41,12 @@ pub struct Config {
     pub listen: String,
     pub data_dir: PathBuf,
     pub memory: ByteSize,
+    pub checkpoint_url: Option<String>,
+    #[serde(with = "humantime_serde")]
+    pub checkpoint_interval: Duration,
+    pub checkpoints_kept: usize,
+    /// Values may be typed as numbers or booleans.
+    pub checkpoint_options: BTreeMap<String, serde_json::Value>,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
     pub log_format: LogFormat,
@@ -51,6 +62,10 @@ impl Default for Config {
             listen: "127.0.0.1:8470".to_owned(),
             data_dir: "thawline-data".into(),
             memory: ByteSize::gib(4),
+            checkpoint_url: None,
+            checkpoint_interval: Duration::from_secs(60),
+            checkpoints_kept: 3,
+            checkpoint_options: BTreeMap::new(),
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             log_format: LogFormat::Text,

@@ -3,6 +3,7 @@
 mod client;
 mod config;
 mod demo;
+mod inspect;
 mod key;
 mod serve;
 
@@ -27,6 +28,8 @@ enum Command {
     Serve(serve::Arguments),
     /// Run a job on generated orders, with nothing external.
     Demo(demo::Arguments),
+    /// Write a script for a lake table and a topic, and show where the two meet.
+    Inspect(inspect::Arguments),
     /// Make API keys.
     #[command(subcommand)]
     Key(key::Command),
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
         Command::Key(command) => key::run(command),
         Command::Client(command) => client::run(command),
     };

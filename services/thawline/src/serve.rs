@@ -11,7 +11,7 @@ use thawline_api::{Keys, Server};
 use thawline_core::memory::Budget;
 use thawline_core::parallel::{self, Duty, STACK_BYTES};
 use thawline_core::{Result, error};
-use thawline_jobs::{Jobs, Secrets};
+use thawline_jobs::{Jobs, Secrets, Settings};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -34,6 +34,9 @@ pub struct Arguments {
     /// One budget for sorts, caches, memtables and fetch queues. [default: 4GiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
+    /// Where checkpoints and job definitions go: file://, s3://, gs:// or az://.
+    #[arg(long, value_name = "URL")]
+    checkpoint_url: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -41,6 +44,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
     config.listen = arguments.listen.unwrap_or(config.listen);
     config.data_dir = arguments.data_dir.unwrap_or(config.data_dir);
     config.memory = arguments.memory.unwrap_or(config.memory);
+    config.checkpoint_url = arguments.checkpoint_url.or(config.checkpoint_url);
+    parallel::allow_many_files();
     start_logging(config.log_format, "info");
     runtime()?.block_on(async {
         let stop = stop_signal()?;
@@ -118,9 +123,19 @@ pub async fn open(config: Config) -> Result<(Server, Arc<Jobs>, Arc<Keys>)> {
         keys.clone(),
     )
     .await?;
-    let open_jobs =
-        || Jobs::open(&data_dir, Budget::new(memory.as_u64() as usize), Secrets::new(secrets));
-    Ok((server, Arc::new(tokio::task::block_in_place(open_jobs)?), keys))
+    let text = |(name, value): (String, serde_json::Value)| {
+        (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    };
+    let settings = Settings {
+        data_dir,
+        budget: Budget::new(memory.as_u64() as usize),
+        secrets: Secrets::new(secrets),
+        checkpoint_url: config.checkpoint_url.filter(|url| !url.is_empty()),
+        checkpoint_options: config.checkpoint_options.into_iter().map(text).collect(),
+        checkpoint_interval: config.checkpoint_interval,
+        checkpoints_kept: config.checkpoints_kept,
+    };
+    Ok((server, tokio::task::block_in_place(|| Jobs::open(settings))?, keys))
 }
 
 /// Compares contents, not times, since Kubernetes swaps a mounted file by a link.

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use thawline_core::{Code, Result, error};
 use thawline_jobs::Job;
-use thawline_jobs::status::Status;
+use thawline_jobs::status::{Status, StoredCheckpoint};
 use thawline_sql::plan::Plan;
 use thawline_sql::{OperatorExplanation, explain as explain_plan};
 use utoipa::ToSchema;
@@ -35,6 +35,13 @@ pub struct Deleted {
 #[serde(deny_unknown_fields)]
 pub struct Script {
     sql: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Skip {
+    /// `topic:partition:offset`
+    record: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -83,7 +90,8 @@ pub async fn list(State(service): State<Arc<Service>>, caller: Caller) -> Json<J
     })
 }
 
-/// Submits a job. The same script again changes nothing.
+/// Submits a job. The same script again changes nothing. A changed one warms beside the old, and then
+/// takes over.
 #[utoipa::path(
     put,
     path = "/v1/jobs/{job}",
@@ -136,8 +144,8 @@ pub async fn pause(
     caller: Caller,
     Names(name): Names<String>,
 ) -> Outcome<Json<Status>> {
-    let job = administered(&service, &caller, &name)?;
-    Ok(blocking(move || job.pause().map(|()| Json(job.status()))).await?)
+    administered(&service, &caller, &name)?;
+    Ok(Json(blocking(move || service.jobs.pause(&name)).await?.status()))
 }
 
 /// Resumes a paused job, or retries a failed one.
@@ -147,8 +155,32 @@ pub async fn resume(
     caller: Caller,
     Names(name): Names<String>,
 ) -> Outcome<Json<Status>> {
+    administered(&service, &caller, &name)?;
+    Ok(Json(blocking(move || service.jobs.resume(&name, None)).await?.status()))
+}
+
+/// Steps a failed job over one record, and resumes it.
+#[utoipa::path(post, path = "/v1/jobs/{job}/skip", params(("job" = String, Path)), request_body = Skip, responses((status = 200, body = Status)))]
+pub async fn skip(
+    State(service): State<Arc<Service>>,
+    caller: Caller,
+    Names(name): Names<String>,
+    body: Body,
+) -> Outcome<Json<Status>> {
+    administered(&service, &caller, &name)?;
+    let Skip { record } = parse_json(&read_body(&service, body).await?)?;
+    Ok(Json(blocking(move || service.jobs.resume(&name, Some(&record))).await?.status()))
+}
+
+/// Answers once a checkpoint is stored.
+#[utoipa::path(post, path = "/v1/jobs/{job}/checkpoints", params(("job" = String, Path)), responses((status = 200, body = StoredCheckpoint)))]
+pub async fn checkpoint(
+    State(service): State<Arc<Service>>,
+    caller: Caller,
+    Names(name): Names<String>,
+) -> Outcome<Json<StoredCheckpoint>> {
     let job = administered(&service, &caller, &name)?;
-    Ok(blocking(move || job.resume().map(|()| Json(job.status()))).await?)
+    Ok(Json(blocking(move || job.checkpoint()).await?))
 }
 
 /// The plan that a job runs.

@@ -27,7 +27,7 @@ use crate::{guard, mcp};
 #[openapi(
     info(title = "Thawline", description = "Flink SQL views over Iceberg history and live Kafka.", license(name = "Apache-2.0")),
     paths(
-        jobs::list, jobs::submit, jobs::show, jobs::delete, jobs::pause, jobs::resume, jobs::plan, jobs::explain,
+        jobs::list, jobs::submit, jobs::show, jobs::delete, jobs::pause, jobs::resume, jobs::skip, jobs::checkpoint, jobs::plan, jobs::explain,
         reads::views, reads::describe, reads::rows, reads::query, reads::changes,
         server::health, server::ready, server::metrics,
     ),
@@ -76,6 +76,8 @@ pub fn router(service: Arc<Service>) -> Router {
         .route("/v1/jobs/{job}", get(jobs::show).put(jobs::submit).delete(jobs::delete))
         .route("/v1/jobs/{job}/pause", post(jobs::pause))
         .route("/v1/jobs/{job}/resume", post(jobs::resume))
+        .route("/v1/jobs/{job}/skip", post(jobs::skip))
+        .route("/v1/jobs/{job}/checkpoints", post(jobs::checkpoint))
         .route("/v1/jobs/{job}/plan", get(jobs::plan))
         .route("/v1/explain", post(jobs::explain))
         .route("/v1/views", get(reads::views))

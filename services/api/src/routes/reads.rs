@@ -126,11 +126,16 @@ pub async fn rows(
     Names((job, view)): Names<(String, String)>,
     request: Request,
 ) -> Outcome<Page> {
-    let found = service.view(&caller, Some(&job), &view)?;
-    let (constraints, options) =
-        parse_query(&found.0.plan.views[found.1], request.uri().query().unwrap_or_default())?;
-    let format = format(request.headers());
-    service.lookup(found, constraints, &options, format).await
+    let (parts, _) = request.into_parts();
+    loop {
+        let found = service.view(&caller, Some(&job), &view)?;
+        let (constraints, options) =
+            parse_query(&found.0.plan.views[found.1], parts.uri.query().unwrap_or_default())?;
+        match service.lookup(found, constraints, &options, format(&parts.headers)).await {
+            Err(failure) if failure.is_superseded() => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Runs a read-only SELECT over the views of one job, all at one epoch.

@@ -20,11 +20,14 @@ pub async fn health() -> &'static str {
     "ok\n"
 }
 
-/// Whether stored jobs have been opened. A job that is warming does not make the server unready.
+/// Whether stored jobs have been opened or restored. A job that is warming does not make the server unready.
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = String, content_type = "text/plain")))]
-pub async fn ready() -> &'static str {
-    // Requests are taken only once the data directory is open.
-    "ready\n"
+pub async fn ready(State(service): State<Arc<Service>>) -> Outcome<&'static str> {
+    let unready = || {
+        error!(NotReady, "jobs are being restored")
+            .with_hint("The log shows any fault of the checkpoint store.")
+    };
+    Ok(service.jobs.is_ready().then_some("ready\n").ok_or_else(unready)?)
 }
 
 /// Metrics for Prometheus.
@@ -32,7 +35,10 @@ pub async fn ready() -> &'static str {
 pub async fn metrics(State(service): State<Arc<Service>>, caller: Caller) -> impl IntoResponse {
     let statuses: Vec<_> =
         service.jobs_for(&caller).iter().map(|job| status_for(&caller, job)).collect();
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], service.metrics.text(&statuses))
+    (
+        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+        service.metrics.text(&statuses, service.jobs.disk_bytes()),
+    )
 }
 
 pub fn no_such_route() -> Error {

@@ -2,24 +2,28 @@
 //!
 //! Each worker fills a [`Sorter`], which turns every full buffer into a sorted run in a temporary
 //! file. [`Sorted`] gathers the runs of all workers, cuts the key space into ranges, and merges
-//! each range on its own. The files have no name, so a crash leaves nothing to clean up.
+//! each range on its own. A sort can be saved, for a later process to go on with.
 
 mod buffer;
+mod file;
 mod merge;
 mod run;
+mod saved;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
 use buffer::Buffer;
+use file::RunFile;
 pub use merge::Merge;
 use run::{Run, RunWriter};
+pub use saved::SavedSort;
 
 use crate::Result;
 use crate::memory::{Budget, Share};
+use crate::parallel::Round;
 
 /// Merging more runs at once would cost more in read buffers than a worker's share of memory.
 const MAX_FAN_IN: usize = 256;
@@ -39,11 +43,26 @@ pub struct Record<'a> {
 pub struct Spill {
     pub directory: Arc<Path>,
     pub budget: Budget,
+    /// Only sorts that may be saved name their files. Others leave nothing behind in a crash.
+    names_files: bool,
 }
 
 impl Spill {
-    fn file(&self) -> Result<Arc<File>> {
-        Ok(Arc::new(tempfile::tempfile_in(&self.directory)?))
+    pub fn new(directory: &Path, budget: Budget) -> Self {
+        Self { directory: directory.into(), budget, names_files: false }
+    }
+
+    /// For sorts that may be saved, in a directory that belongs to their owner.
+    pub fn saving_in(&self, directory: &Path) -> Self {
+        Self { names_files: true, ..Self::new(directory, self.budget.clone()) }
+    }
+
+    pub fn unsaved(&self) -> Self {
+        Self { names_files: false, ..self.clone() }
+    }
+
+    fn file(&self) -> Result<Arc<RunFile>> {
+        RunFile::create(&self.directory, self.names_files).map(Arc::new)
     }
 }
 
@@ -53,7 +72,7 @@ pub struct Sorter {
     buffer: Buffer,
     /// When to look at the share again, which changes as other buffers open and close.
     check_at_bytes: usize,
-    file: Option<Arc<File>>,
+    file: Option<Arc<RunFile>>,
     runs: Vec<Run>,
 }
 
@@ -116,7 +135,7 @@ impl Sorter {
         if self.buffer.bytes() > 0 {
             self.write_run(self.buffer.bytes() > RESIDENT_RUN_BYTES)?;
         }
-        Ok(Sorted { runs: self.runs })
+        Ok(Sorted { runs: self.runs, merging: None })
     }
 }
 
@@ -130,6 +149,15 @@ pub struct KeyRange {
 #[derive(Default)]
 pub struct Sorted {
     runs: Vec<Run>,
+    merging: Option<Merging<Run>>,
+}
+
+/// The first `count` runs, merged up to the key `from`.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Merging<R> {
+    count: usize,
+    from: Vec<u8>,
+    output: R,
 }
 
 impl Sorted {
@@ -145,20 +173,37 @@ impl Sorted {
         self.runs.iter().map(|run| run.records).sum()
     }
 
-    /// Merges runs into longer ones until all can be read at once.
-    pub fn limit_fan_in(&mut self, spill: &Spill) -> Result<()> {
+    /// Merges runs into longer ones until all can be read at once. False if the round ended first.
+    pub fn limit_fan_in(&mut self, spill: &Spill, round: Round) -> Result<bool> {
         while self.runs.len() > MAX_FAN_IN {
-            let count = (self.runs.len() - MAX_FAN_IN + 1).min(MAX_FAN_IN);
-            let oldest = Self { runs: self.runs.drain(..count).collect() };
-            let mut writer = RunWriter::new(Some(spill.file()?))?;
-            let mut merge = oldest.merge(&KeyRange::default())?;
-            while let Some(framed) = merge.framed() {
+            let Merging { count, from, output } = match self.merging.take() {
+                Some(merging) => merging,
+                None => Merging {
+                    count: (self.runs.len() - MAX_FAN_IN + 1).min(MAX_FAN_IN),
+                    from: Vec::new(),
+                    output: Run { file: Some(spill.file()?), ..Run::default() },
+                },
+            };
+            let mut writer = RunWriter::extend(output)?;
+            let mut merge = Merge::new(&self.runs[..count], &KeyRange { start: from, end: None })?;
+            let (mut records, mut last_key) = (0_u64, None::<Vec<u8>>);
+            while let Some((framed, record)) = merge.framed().zip(merge.peek()) {
+                if last_key.as_ref().is_some_and(|last| last != record.key) {
+                    let from = record.key.to_vec();
+                    self.merging = Some(Merging { count, from, output: writer.finish()? });
+                    return Ok(false);
+                }
+                if records % 1024 == 0 && round.is_over() {
+                    last_key = Some(record.key.to_vec());
+                }
                 writer.push(framed)?;
                 merge.advance()?;
+                records += 1;
             }
+            self.runs.drain(..count);
             self.runs.push(writer.finish()?);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Up to `count` ranges of about equal size that cover every key. A key is never split.

@@ -1,34 +1,37 @@
 //! A sorted run: blocks of framed records, in memory or in a file, and a cursor over them.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::KeyRange;
 use super::buffer::{Frame, prefix};
+use super::file::{Extent, RunFile};
 use crate::Result;
 
 const BLOCK_BYTES: usize = 32 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 
-struct Block {
-    first_key: Box<[u8]>,
-    start: u64,
+pub struct Block {
+    pub first_key: Box<[u8]>,
+    pub extent: Extent,
 }
 
+#[derive(Default)]
 pub struct Run {
-    file: Option<Arc<File>>,
+    pub file: Option<Arc<RunFile>>,
     /// The whole run when it has no file.
-    memory: Vec<u8>,
-    blocks: Vec<Block>,
-    end: u64,
+    pub memory: Vec<u8>,
+    pub blocks: Vec<Block>,
     pub records: u64,
+    /// Where the file lists the blocks, once the run has been saved.
+    pub index: Option<Extent>,
 }
 
 impl Run {
     pub fn bytes(&self) -> u64 {
-        self.blocks.first().map_or(0, |first| self.end - first.start)
+        self.blocks.iter().map(|block| block.extent.length as u64).sum()
     }
 
     pub fn sample_keys(&self) -> impl Iterator<Item = &[u8]> {
@@ -38,47 +41,58 @@ impl Run {
 
 pub struct RunWriter {
     run: Run,
-    next_block_at: u64,
+    /// Where in the file the bytes in memory belong.
+    start: u64,
+    /// Where in memory the open block begins.
+    block_start: usize,
 }
 
 impl RunWriter {
     /// Appends to `file`, or keeps the run in memory.
-    pub fn new(file: Option<Arc<File>>) -> Result<Self> {
-        let end = file.as_ref().map(|file| file.metadata()).transpose()?.map_or(0, |m| m.len());
-        let run = Run { file, memory: Vec::new(), blocks: Vec::new(), end, records: 0 };
-        Ok(Self { run, next_block_at: end })
+    pub fn new(file: Option<Arc<RunFile>>) -> Result<Self> {
+        Self::extend(Run { file, ..Run::default() })
+    }
+
+    pub fn extend(run: Run) -> Result<Self> {
+        let start = run.file.as_ref().map_or(Ok(0), |file| file.length())?;
+        Ok(Self { run: Run { index: None, ..run }, start, block_start: 0 })
     }
 
     #[inline]
     pub fn push(&mut self, framed: &[u8]) -> Result<()> {
-        if self.run.end >= self.next_block_at {
-            self.start_block(framed)?;
-        }
         self.run.memory.extend_from_slice(framed);
-        self.run.end += framed.len() as u64;
         self.run.records += 1;
-        Ok(())
+        if self.run.memory.len() - self.block_start < BLOCK_BYTES {
+            return Ok(());
+        }
+        self.close_block(WRITE_BYTES)
     }
 
     #[cold]
-    fn start_block(&mut self, framed: &[u8]) -> Result<()> {
-        let first_key = Frame::read(framed).record(framed).key.into();
-        self.run.blocks.push(Block { first_key, start: self.run.end });
-        self.next_block_at = self.run.end + BLOCK_BYTES as u64;
-        if self.run.memory.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let run = &mut self.run;
-        if let Some(file) = &run.file {
-            file.write_all_at(&run.memory, run.end - run.memory.len() as u64)?;
-            run.memory.clear();
+    fn close_block(&mut self, write_at_bytes: usize) -> Result<()> {
+        let Run { file, memory, blocks, .. } = &mut self.run;
+        let block = &memory[self.block_start..];
+        if !block.is_empty() {
+            blocks.push(Block {
+                first_key: Frame::read(block).record(block).key.into(),
+                extent: Extent {
+                    start: self.start + self.block_start as u64,
+                    length: block.len(),
+                    checksum: if file.is_some() { xxh3_64(block) } else { 0 },
+                },
+            });
         }
+        if let Some(file) = file.as_ref().filter(|_| memory.len() >= write_at_bytes) {
+            file.write(memory, self.start)?;
+            self.start += memory.len() as u64;
+            memory.clear();
+        }
+        self.block_start = memory.len();
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<Run> {
-        self.flush()?;
+        self.close_block(0)?;
         self.run.memory.shrink_to_fit();
         Ok(self.run)
     }
@@ -159,16 +173,10 @@ impl<'a> Cursor<'a> {
         let Some(block) = self.run.blocks.get(self.next_block) else { return Ok(false) };
         self.next_block += 1;
         self.at = 0;
-        let end = self.run.blocks.get(self.next_block).map_or(self.run.end, |next| next.start);
+        let Extent { start, length, .. } = block.extent;
         match &self.run.file {
-            Some(file) => {
-                let buffer = self.block.to_mut();
-                buffer.resize((end - block.start) as usize, 0);
-                file.read_exact_at(buffer, block.start)?;
-            }
-            None => {
-                self.block = Cow::Borrowed(&self.run.memory[block.start as usize..end as usize])
-            }
+            Some(file) => file.read(block.extent, self.block.to_mut())?,
+            None => self.block = Cow::Borrowed(&self.run.memory[start as usize..][..length]),
         }
         Ok(true)
     }

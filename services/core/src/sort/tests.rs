@@ -14,7 +14,8 @@ fn ranges_of_spilled_runs_give_every_record_in_order() {
         let mut records: Vec<_> = (0..count)
             .map(|i| (Value::from(bytes(12)).encoded(), bytes(if i % 9 == 0 { 400 } else { 9 })))
             .collect();
-        let spill = Spill { directory: std::env::temp_dir().into(), budget: Budget::new(0) };
+        let directory = tempfile::tempdir().unwrap();
+        let spill = Spill::new(directory.path(), Budget::new(0)).saving_in(directory.path());
         let mut sorted = Sorted::default();
         for records in records.chunks(per_sorter) {
             let mut sorter = Sorter::new(&spill);
@@ -23,7 +24,16 @@ fn ranges_of_spilled_runs_give_every_record_in_order() {
             }
             sorted.absorb(sorter.finish().unwrap());
         }
-        sorted.limit_fan_in(&spill).unwrap();
+        // Every round is as short as can be, and a new process takes over after it.
+        loop {
+            let is_done = sorted.limit_fan_in(&spill, Round::of(Default::default())).unwrap();
+            let saved = sorted.save(&spill).unwrap();
+            SavedSort::remove_others([&saved], &spill).unwrap();
+            sorted = saved.open(&spill).unwrap();
+            if is_done {
+                break;
+            }
+        }
         let mut merged: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
         for range in sorted.ranges(7) {
             let mut merge = sorted.merge(&range).unwrap();

@@ -7,6 +7,7 @@ mod group;
 mod interner;
 mod join;
 mod log;
+mod publish;
 mod rank;
 mod shuffle;
 mod store;
@@ -35,9 +36,9 @@ pub trait Operator: Send {
     fn apply(&mut self, group: &mut Group, state: &mut KeyState, out: &mut dyn Emit) -> Result<()>;
 }
 
-/// Views keep their keys in order for readers; all other state is spread by hash.
+/// Views and sinks keep their keys in order; all other state is spread by hash.
 pub fn is_hashed(step: &Step) -> bool {
-    !matches!(step, Step::Store { .. })
+    !matches!(step, Step::Store { .. } | Step::Publish { .. })
 }
 
 pub fn build(flow: &Dataflow, id: NodeId) -> Result<Box<dyn Operator>> {
@@ -67,6 +68,9 @@ pub fn build(flow: &Dataflow, id: NodeId) -> Result<Box<dyn Operator>> {
         Step::Store { key, is_unique } => {
             (Box::new(store::Store::new(key, *is_unique, node.fields.len(), is_lossy)), None)
         }
+        Step::Publish { key, width, is_upsert, .. } => {
+            (Box::new(publish::Publish::new(key, *width, *is_upsert)), None)
+        }
         _ => unreachable!("{step:?} is not keyed"),
     };
     let operator = if is_log { Box::new(log::Log::new(operator)) } else { operator };
@@ -87,7 +91,7 @@ pub fn key_kinds(flow: &Dataflow, id: NodeId) -> Vec<Kind> {
         Step::Rank(step) => step.partition.iter().map(|key| key.ty.kind.clone()).collect(),
         Step::Join(step) => step.keys.iter().map(|key| key.sides[0].ty.kind.clone()).collect(),
         Step::Changelog(step) => columns(step.key.as_ref().unwrap_or(&step.payload)),
-        Step::Store { key, .. } => columns(key),
+        Step::Store { key, .. } | Step::Publish { key, .. } => columns(key),
         _ => Vec::new(),
     }
 }

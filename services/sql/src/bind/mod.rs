@@ -4,6 +4,7 @@ mod aggregate;
 mod changelog;
 mod expression;
 mod from;
+mod insert;
 mod rank;
 mod scope;
 mod select;

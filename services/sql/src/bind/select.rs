@@ -8,7 +8,6 @@ use thawline_expr::{Expr, Op};
 use super::Binder;
 use super::scope::{Column, Relation, Scope};
 use crate::plan::{Aggregate, SortKey, Step};
-use crate::settings::parse_ttl;
 use crate::syntax::ast::{self, Body, Form, Item, Query, Select};
 
 /// A query's result, with its columns not yet computed.
@@ -115,7 +114,7 @@ impl Binder<'_> {
         let ttls = select
             .state_ttls
             .iter()
-            .map(|hint| Ok((hint.key.clone(), parse_ttl(hint)?)))
+            .map(|hint| Ok((hint.key.clone(), hint.duration_ms()?)))
             .collect::<Result<Vec<_>>>()?;
         let relation = match &select.from {
             Some(from) => self.from(from, &ttls)?,

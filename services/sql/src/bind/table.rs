@@ -54,7 +54,7 @@ impl Binder<'_> {
         for column in &table.columns {
             let expr = match &column.origin {
                 Origin::Record(_) => next_declared.next(),
-                Origin::Metadata { key, ty } => {
+                Origin::Metadata { key, ty, .. } => {
                     Some(self.metadata(key, &ty.kind, &stored[declared..], mode)?)
                 }
                 Origin::Computed(_) => None,
@@ -104,8 +104,7 @@ impl Binder<'_> {
             .iter()
             .position(|(name, _)| *name == key.text)
             .filter(|_| mode != ChangeMode::Static);
-        let is_flinks = ["headers", "leader-epoch", "timestamp-type"].contains(&&*key.text)
-            || key.text.starts_with("value.");
+        let is_flinks = key.text == "leader-epoch" || key.text.starts_with("value.");
         match position.map(|position| available[position].clone()) {
             Some(time) if time.ty.kind.is_timestamp() && kind.is_integer() => {
                 Err(error!(InvalidSql, "the metadata 'timestamp' is a TIMESTAMP_LTZ(3)").at(key.at))

@@ -94,7 +94,7 @@ fn narrow(
         Step::Filter(_) | Step::Weigh(_) | Step::Unnest { .. } => {
             needs.extend(wanted.range(..input_widths[0]))
         }
-        Step::Store { .. } => needs.extend(0..width),
+        Step::Store { .. } | Step::Publish { .. } => needs.extend(0..width),
         Step::Changelog(step) => {
             step.with_order = is_wanted(step.payload.len());
             keep(&mut step.payload, is_wanted);

@@ -20,6 +20,15 @@ pub struct Plan {
     pub nodes: Vec<Node>,
     pub views: Vec<View>,
     pub time_zone: String,
+    #[serde(default)]
+    pub sinks: Vec<Sink>,
+}
+
+/// An `INSERT INTO`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sink {
+    pub table: String,
+    pub node: NodeId,
 }
 
 impl Plan {
@@ -81,6 +90,13 @@ pub enum Step {
     Store {
         key: Vec<usize>,
         is_unique: bool,
+    },
+    /// Lists the net changes of the first `width` columns for the sink with this number, by `key`.
+    Publish {
+        key: Vec<usize>,
+        width: usize,
+        is_upsert: bool,
+        number: usize,
     },
 }
 
@@ -220,9 +236,11 @@ impl Step {
     /// Every expression over the step's first input, or for a join, over either input.
     pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
-            Self::Source { .. } | Self::Union | Self::Changelog(_) | Self::Store { .. } => {
-                Vec::new()
-            }
+            Self::Source { .. }
+            | Self::Union
+            | Self::Changelog(_)
+            | Self::Store { .. }
+            | Self::Publish { .. } => Vec::new(),
             Self::Values { rows, .. } => rows.iter_mut().flatten().collect(),
             Self::Project(exprs) => exprs.iter_mut().collect(),
             Self::Filter(expr) | Self::Weigh(expr) | Self::Unnest { collection: expr, .. } => {
@@ -279,6 +297,7 @@ impl Step {
                 | Self::Rank(_)
                 | Self::Log(_)
                 | Self::Store { .. }
+                | Self::Publish { .. }
         )
     }
 }

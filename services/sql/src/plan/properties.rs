@@ -50,7 +50,9 @@ pub fn fields(step: &Step, inputs: &[&Node]) -> Vec<Field> {
             .map(|(i, ty)| Field::new(format!("EXPR${i}"), ty.clone()))
             .collect(),
         Step::Project(exprs) => exprs.iter().map(|expr| inputs[0].field_of(expr)).collect(),
-        Step::Filter(_) | Step::Weigh(_) | Step::Store { .. } => inputs[0].fields.clone(),
+        Step::Filter(_) | Step::Weigh(_) | Step::Store { .. } | Step::Publish { .. } => {
+            inputs[0].fields.clone()
+        }
         Step::Union => {
             let mut fields = inputs[0].fields.clone();
             for (index, field) in fields.iter_mut().enumerate() {
@@ -149,7 +151,7 @@ pub fn unique_keys(step: &Step, inputs: &[&Node]) -> Vec<Vec<usize>> {
         Step::Project(exprs) => carried(inherited(), |column| {
             exprs.iter().position(|expr| expr.as_column() == Some(column))
         }),
-        Step::Filter(_) | Step::Store { .. } => inherited(),
+        Step::Filter(_) | Step::Store { .. } | Step::Publish { .. } => inherited(),
         Step::Unnest { .. } => inherited()
             .into_iter()
             .map(|key| [key, vec![inputs[0].fields.len() + 1]].concat())

@@ -15,6 +15,13 @@ pub enum Statement {
     View(View),
     Index { view: Name, columns: Vec<Name> },
     Set(Setting),
+    Insert(Insert),
+}
+
+pub struct Insert {
+    pub table: Name,
+    pub columns: Vec<Name>,
+    pub query: Query,
 }
 
 pub struct Table {
@@ -33,7 +40,7 @@ pub struct TableColumn {
 
 pub enum Origin {
     Record(Type),
-    Metadata { key: Name, ty: Type },
+    Metadata { key: Name, ty: Type, is_virtual: bool },
     Computed(Expr),
 }
 

@@ -4,13 +4,17 @@ use thawline_core::options::{Options, Setting};
 use thawline_core::{Result, error};
 
 use super::Parser;
-use super::ast::{Name, Origin, Query, Statement, Table, TableColumn, View};
+use super::ast::{Insert, Name, Origin, Query, Statement, Table, TableColumn, View};
 use super::lexer::Token;
 
 impl Parser {
     /// `None` at the end of the script.
     pub fn statement(&mut self) -> Result<Option<Statement>> {
-        while self.eat(";") {}
+        // All of a script's inserts run together, so a statement set only groups them.
+        while self
+            .eat_any(&[";", "EXECUTE STATEMENT SET BEGIN", "BEGIN STATEMENT SET", "END", "EXECUTE"])
+            .is_some()
+        {}
         if *self.peek(0) == Token::End {
             return Ok(None);
         }
@@ -19,17 +23,26 @@ impl Parser {
                 .at(self.location())
                 .with_hint("Put CREATE MATERIALIZED VIEW name AS before it."));
         }
-        if self.sees("INSERT") || self.sees("EXECUTE") || self.sees("BEGIN") {
-            return Err(self
-                .unsupported("INSERT INTO")
-                .with_hint("Keep the result with CREATE MATERIALIZED VIEW name AS."));
-        }
         self.refuse_any(&[
-            "ADD", "ALTER", "CALL", "DELETE", "DESCRIBE", "DROP", "EXPLAIN", "LOAD", "RESET",
-            "SHOW", "UPDATE", "USE",
+            "ADD",
+            "ALTER",
+            "CALL",
+            "DELETE",
+            "DESCRIBE",
+            "DROP",
+            "EXPLAIN",
+            "INSERT OVERWRITE",
+            "LOAD",
+            "RESET",
+            "SHOW",
+            "UPDATE",
+            "USE",
         ])?;
-        let statement =
-            if self.eat("SET") { Statement::Set(self.setting()?) } else { self.create()? };
+        let statement = match self.eat_any(&["SET", "INSERT INTO"]) {
+            Some("SET") => Statement::Set(self.setting()?),
+            Some(_) => Statement::Insert(self.insert()?),
+            None => self.create()?,
+        };
         if *self.peek(0) != Token::End {
             self.expect(";")?;
         }
@@ -50,6 +63,15 @@ impl Parser {
         } else {
             Err(self.expected("the end of the query"))
         }
+    }
+
+    fn insert(&mut self) -> Result<Insert> {
+        let table = self.name()?;
+        self.refuse_any(&["PARTITION"])?;
+        let columns =
+            if self.sees("(") && !self.sees_query(0) { self.names()? } else { Vec::new() };
+        let query = self.query()?;
+        self.refuse_any(&["ON CONFLICT"]).map(|()| Insert { table, columns, query })
     }
 
     fn create(&mut self) -> Result<Statement> {
@@ -167,8 +189,7 @@ impl Parser {
             return Ok(Origin::Record(ty));
         }
         let key = self.after("FROM", Self::text)?.unwrap_or_else(|| name.clone());
-        self.eat("VIRTUAL");
-        Ok(Origin::Metadata { key, ty })
+        Ok(Origin::Metadata { key, ty, is_virtual: self.eat("VIRTUAL") })
     }
 
     /// Clauses that tell a writer how to lay a table out.

@@ -2,7 +2,7 @@
 
 mod bridge;
 mod connection;
-mod print;
+pub mod print;
 mod waiting;
 
 use std::path::PathBuf;
@@ -79,7 +79,7 @@ pub enum JobCommand {
         name: String,
         #[arg(value_name = "FILE.sql")]
         file: PathBuf,
-        /// Show progress until the job is live.
+        /// Show progress until the job is live with this script.
         #[arg(long)]
         wait: bool,
     },
@@ -96,6 +96,14 @@ pub enum JobCommand {
     Pause { name: String },
     /// Resume a paused job, or retry a failed one.
     Resume { name: String },
+    /// Step a failed job over one record, and resume it.
+    Skip {
+        name: String,
+        #[arg(value_name = "TOPIC:PARTITION:OFFSET")]
+        record: String,
+    },
+    /// Store a checkpoint now.
+    Checkpoint { name: String },
     /// Delete a job and its state.
     Delete { name: String },
 }
@@ -157,6 +165,19 @@ fn job(server: &Connection, command: JobCommand) -> Result<Shown> {
         }
         JobCommand::Pause { name } => (on_job(Method::POST, &name, "/pause")?, print::summary),
         JobCommand::Resume { name } => (on_job(Method::POST, &name, "/resume")?, print::summary),
+        JobCommand::Skip { name, record } => {
+            let (path, body) =
+                (format!("/v1/jobs/{}/skip", segment(&name)), json!({"record": record}));
+            (server.call(Method::POST, &path, |request| request.json(&body))?, print::summary)
+        }
+        JobCommand::Checkpoint { name } => {
+            (on_job(Method::POST, &name, "/checkpoints")?, |stored| {
+                format!(
+                    "checkpoint {} is stored: {} bytes, {} of them new",
+                    stored["number"], stored["bytes"], stored["uploaded_bytes"]
+                )
+            })
+        }
         JobCommand::Delete { name } => (on_job(Method::DELETE, &name, "")?, |answer| {
             format!("{} is deleted", print::cell(&answer["deleted"]))
         }),

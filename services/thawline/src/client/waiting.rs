@@ -23,8 +23,10 @@ pub fn until_live(server: &Connection, path: &str) -> Result<Json> {
     let (started, mut printed_at) = (Instant::now(), Instant::now());
     loop {
         let status = server.call(Method::GET, path, |request| request)?;
+        let is_changing = status["change"].is_object();
+        let status = if is_changing { status["change"].clone() } else { status };
         match (status["state"].as_str(), error_in(&status)) {
-            (Some("live"), _) => return Ok(status),
+            (Some("live"), _) if !is_changing => return Ok(status),
             (Some("failed"), Some(error)) => return Err(error.context("the job failed")),
             (Some("paused"), _) => {
                 return Err(error!(Conflict, "the job is paused")

@@ -22,6 +22,18 @@ pub struct LayoutOptions {
 }
 
 impl LayoutOptions {
+    pub fn name_offset(&mut self, column: &str) {
+        let partition = format!("{}partition", column.trim_end_matches("offset"));
+        self.named
+            .extend([(Metadata::Partition, partition), (Metadata::Offset, column.to_owned())]);
+    }
+
+    /// The lake's column for some metadata, if the script names one.
+    pub fn column<'a>(&'a self, wanted: Metadata, table: &'a TableDefinition) -> Option<&'a str> {
+        let mut names = self.named.iter().chain(&table.metadata_names);
+        names.find(|(metadata, _)| *metadata == wanted).map(|(_, name)| name.as_str())
+    }
+
     pub fn new(options: &mut Options) -> Result<Self> {
         let named = Metadata::ALL.map(|(name, metadata)| {
             options.take(&format!("history.{name}-column")).map(|column| (metadata, column.value))
@@ -34,18 +46,36 @@ impl LayoutOptions {
     }
 }
 
+/// Bufstream, Aiven and AutoMQ may keep a record's fields inside a struct.
+pub const RECORD_PREFIXES: [&str; 4] = ["", "val.", "value.", "_kafka_value."];
+
+/// The prefix behind which the lake has most of the table's columns.
+pub fn record_prefix(lake: &Lake, table: &TableDefinition) -> &'static str {
+    let lacking = |prefix: &&str| {
+        table.columns.iter().filter(|column| !lake.has(&format!("{prefix}{}", column.name))).count()
+    };
+    RECORD_PREFIXES.into_iter().min_by_key(lacking).unwrap_or_default()
+}
+
 pub struct Layout {
-    pub partition: String,
-    pub offset: String,
+    /// The partition and the offset, unless the user asserts the seam.
+    pub position: Option<[String; 2]>,
     pub timestamp: Option<String>,
     pub topic: Option<String>,
     pub op: Option<String>,
     /// Whether rows are in Debezium's `before` and `after`.
     pub is_envelope: bool,
+    /// What the columns of a known writer begin with.
+    pub known_prefix: Option<String>,
 }
 
 impl Layout {
-    pub fn find(lake: &Lake, options: &LayoutOptions, table: &TableDefinition) -> Result<Self> {
+    pub fn find(
+        lake: &Lake,
+        options: &LayoutOptions,
+        table: &TableDefinition,
+        needs_position: bool,
+    ) -> Result<Self> {
         let lookup = |names: &[(Metadata, String)], wanted| {
             names.iter().find(|(metadata, _)| *metadata == wanted).map(|(_, name)| name.clone())
         };
@@ -76,8 +106,13 @@ impl Layout {
                 lake.name
             )),
         };
-        let (partition, offset) =
-            (position(Metadata::Partition, "partition")?, position(Metadata::Offset, "offset")?);
+        let position = match needs_position {
+            true => Some([
+                position(Metadata::Partition, "partition")?,
+                position(Metadata::Offset, "offset")?,
+            ]),
+            false => None,
+        };
         let is_known_writer = prefix.as_deref().is_some_and(|prefix| WRITERS.contains(&prefix));
         let topic = given(Metadata::Topic).or_else(|| sibling("topic").filter(|_| is_known_writer));
 
@@ -103,8 +138,8 @@ impl Layout {
             return Err(error!(HistoryMismatch, "{} holds rows without their changes, which a table with no PRIMARY KEY cannot go on from", lake.name)
                 .with_hint("Declare the PRIMARY KEY, or use a lake table with `before`, `after` and `op`."));
         }
-        let is_connect =
-            topic.as_ref().is_some_and(|topic| topic.starts_with(CONNECT.trim_end_matches('_')));
+        let is_connect = lake.is_from_connect
+            || topic.as_ref().is_some_and(|topic| topic.starts_with(CONNECT.trim_end_matches('_')));
         if mode == ChangeMode::Upsert
             && is_connect
             && op.is_none()
@@ -114,12 +149,12 @@ impl Layout {
                 .with_hint(format!("If the topic has no tombstones, set '{ALLOW_MISSING_TOMBSTONES}' = 'true'.")));
         }
         Ok(Self {
-            partition,
-            offset,
+            position,
             timestamp: given(Metadata::Timestamp).or_else(|| sibling("timestamp")),
             topic,
             op,
             is_envelope,
+            known_prefix: prefix.clone().filter(|_| is_known_writer),
         })
     }
 }

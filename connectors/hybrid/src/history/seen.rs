@@ -2,6 +2,7 @@
 //! next to nothing once it is whole.
 
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 
 const WORDS: usize = 32;
 const STRETCH: i64 = 64 * WORDS as i64;
@@ -10,17 +11,34 @@ const WHOLE: u32 = u32::MAX;
 /// Interleaved partitions each keep their place in this many recent stretches.
 const RECENT: usize = 256;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Bits {
     words: [u64; WORDS],
     count: i64,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Saved", into = "Saved")]
 pub struct Seen {
     slots: HashMap<(i64, i64), u32>,
     bits: Vec<Bits>,
     free: Vec<u32>,
     recent: [((i64, i64), u32); RECENT],
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved(Vec<((i64, i64), u32)>, Vec<Bits>, Vec<u32>);
+
+impl From<Seen> for Saved {
+    fn from(seen: Seen) -> Self {
+        Self(seen.slots.into_iter().collect(), seen.bits, seen.free)
+    }
+}
+
+impl From<Saved> for Seen {
+    fn from(Saved(slots, bits, free): Saved) -> Self {
+        Self { slots: slots.into_iter().collect(), bits, free, ..Self::default() }
+    }
 }
 
 impl Default for Seen {
