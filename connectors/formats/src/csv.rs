@@ -1,6 +1,6 @@
 //! One row of CSV in each record.
 
-use csv_core::{QuoteStyle, ReadRecordResult, ReaderBuilder, WriterBuilder};
+use csv_core::{QuoteStyle, WriterBuilder};
 use thawline_core::column::Builder;
 use thawline_core::options::Options;
 use thawline_core::parse::{self, Excess};
@@ -153,47 +153,54 @@ impl CsvOptions {
 
 pub struct Reader {
     pub options: CsvOptions,
-    parser: csv_core::Reader,
     fields: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl Reader {
     pub fn new(options: &CsvOptions) -> Self {
-        let mut parser = ReaderBuilder::new();
-        parser
-            .delimiter(options.delimiter)
-            .quoting(options.quote.is_some())
-            .quote(options.quote.unwrap_or(b'"'))
-            .escape(options.escape);
-        Self {
-            options: options.clone(),
-            parser: parser.build(),
-            fields: Vec::new(),
-            ends: Vec::new(),
-        }
+        Self { options: options.clone(), fields: Vec::new(), ends: Vec::new() }
     }
 
-    /// Gives the number of fields.
+    /// Gives the number of fields. The csv crates honour an escape only within quotes, unlike Flink.
     fn split(&mut self, record: &[u8]) -> Result<usize> {
-        let Self { parser, fields, ends, .. } = self;
-        fields.resize(fields.len().max(record.len() + 1), 0);
-        ends.resize(ends.len().max(record.len() + 2), 0);
-        parser.reset();
-        let (outcome, read, written, mut count) = parser.read_record(record, fields, ends);
-        if outcome != ReadRecordResult::Record {
-            // A line break ends the row, unless a quote is still open.
-            let (outcome, _, _, more) =
-                parser.read_record(b"\n", &mut fields[written..], &mut ends[count..]);
-            if outcome != ReadRecordResult::Record {
-                bail!(BadRecord, "the CSV is empty, or has a quote that is never closed");
+        let Self { options: CsvOptions { delimiter, quote, escape, .. }, fields, ends } = self;
+        let record = record.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(record);
+        let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
+        let mut bytes = record.iter().copied().skip_while(is_break).peekable();
+        let (mut is_quoted, mut is_first) = (false, true);
+        fields.clear();
+        ends.clear();
+        while let Some(byte) = bytes.next() {
+            let starts_field = std::mem::take(&mut is_first);
+            match byte {
+                _ if Some(byte) == *quote && is_quoted && bytes.next_if_eq(&byte).is_some() => {
+                    fields.push(byte)
+                }
+                _ if Some(byte) == *quote && (is_quoted || starts_field) => is_quoted = !is_quoted,
+                _ if Some(byte) == *escape => fields.push(match bytes.next() {
+                    Some(b'0') => 0,
+                    Some(b'n') => b'\n',
+                    Some(b'r') => b'\r',
+                    Some(b't') => b'\t',
+                    Some(other) => other,
+                    None => bail!(BadRecord, "the CSV ends in an escape character"),
+                }),
+                _ if is_quoted => fields.push(byte),
+                _ if byte == *delimiter => {
+                    ends.push(fields.len());
+                    is_first = true;
+                }
+                _ if !is_break(&byte) => fields.push(byte),
+                _ if bytes.all(|byte| byte.is_ascii_whitespace()) => {}
+                _ => bail!(BadRecord, "the record holds more than one row of CSV"),
             }
-            count += more;
         }
-        if !record[read..].trim_ascii().is_empty() {
-            bail!(BadRecord, "the record holds more than one row of CSV");
+        if is_quoted {
+            bail!(BadRecord, "the CSV has a quote that is never closed");
         }
-        Ok(count)
+        ends.push(fields.len());
+        Ok(ends.len())
     }
 
     pub fn read(

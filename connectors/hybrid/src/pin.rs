@@ -7,6 +7,7 @@ use thawline_core::{Code, Result};
 use thawline_iceberg::Lake;
 
 use crate::range::{Place, Seam};
+use crate::table::History;
 use crate::{Standing, Table, Topic};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,12 +33,16 @@ impl Pin {
         Ok(lake)
     }
 
-    /// Whether the pinned snapshot is gone, and the script lets the job take another.
-    pub fn has_expired(&self, table: &Table) -> bool {
-        table.history.as_ref().is_some_and(|history| {
+    /// Whether the pinned snapshot is gone. An error if the script lets the job take no other.
+    pub fn has_expired(&self, table: &Table) -> Result<bool> {
+        let is_gone = |history: &&History| {
             history.open(self.snapshot).is_err_and(|error| error.code == Code::NotFound)
-                && history.open(None).is_ok()
-        })
+        };
+        table
+            .history
+            .as_ref()
+            .filter(is_gone)
+            .map_or(Ok(false), |history| history.open(None).map(|_| true))
     }
 
     pub fn forget_snapshot(&mut self) {

@@ -75,6 +75,12 @@ impl Lake {
             bail!(NotFound, "{name} has no snapshot, branch or tag `{wanted}`");
         }
         let files = snapshot.map(|snapshot| listing::list(&storage, &table, snapshot)).transpose();
+        if let (Err(_), Some(listed)) = (&files, snapshot)
+            && Storage::open(name)?.1.snapshot(Some(&listed.snapshot_id.to_string())).is_none()
+        {
+            // It expired while its manifests were read.
+            return Self::open(name, wanted);
+        }
         let files = files.map_err(|error| error.context(format!("in {name}")))?.unwrap_or_default();
         Ok(Self {
             name: name.clone(),

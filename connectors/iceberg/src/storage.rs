@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -26,7 +27,14 @@ struct Access {
     renew_at_ms: Option<u64>,
     renewals: u64,
     /// By grant and bucket.
-    clients: HashMap<(usize, String), Objects>,
+    clients: HashMap<(usize, String), Client>,
+}
+
+#[derive(Clone)]
+struct Client {
+    objects: Objects,
+    grant: Arc<Properties>,
+    renewals: u64,
 }
 
 fn now_ms() -> u64 {
@@ -52,11 +60,12 @@ impl Access {
             expiry_ms.map(|expiry_ms| now_ms().midpoint(expiry_ms).max(now_ms() + 200));
         Self { grants, renew_at_ms, renewals, clients: HashMap::new() }
     }
+}
 
+impl Client {
     /// A signed URL in a message would give vended credentials away.
     fn redact(&self, text: &str) -> String {
-        let all = self.grants.iter().flat_map(|(_, properties)| properties);
-        let secrets = all.filter(|(key, _)| {
+        let secrets = self.grant.iter().filter(|(key, _)| {
             ["token", "key", "secret", "connection"].iter().any(|word| key.contains(word))
         });
         let pieces =
@@ -90,7 +99,7 @@ impl Storage {
     }
 
     /// `refused` is the count of renewals at which a request failed.
-    fn client(&self, location: &str, refused: Option<u64>) -> Result<(Objects, String, u64)> {
+    fn client(&self, location: &str, refused: Option<u64>) -> Result<(Client, String)> {
         let mut access = self.access.lock();
         if refused == Some(access.renewals)
             || access.renew_at_ms.is_some_and(|at_ms| at_ms < now_ms())
@@ -107,24 +116,28 @@ impl Storage {
         let slot = (grant, bucket.to_owned());
         if !access.clients.contains_key(&slot) {
             let (url, options) = properties::translate(scheme, bucket, &access.grants[grant].1)?;
-            access.clients.insert(slot.clone(), Objects::open(&url, &options)?);
+            let (objects, grant) =
+                (Objects::open(&url, &options)?, access.grants[grant].1.clone().into());
+            let client = Client { objects, grant, renewals: access.renewals };
+            access.clients.insert(slot.clone(), client);
         }
-        Ok((access.clients[&slot].clone(), key.to_owned(), access.renewals))
+        Ok((access.clients[&slot].clone(), key.to_owned()))
     }
 
     fn remotely<T>(&self, location: &str, read: impl Fn(&Objects, &str) -> Result<T>) -> Result<T> {
-        let (objects, key, renewals) = self.client(location, None)?;
-        let outcome = read(&objects, &key).or_else(|error| {
-            if error.code == Code::NotFound || !self.table.vends_credentials() {
-                return Err(error);
+        let (client, key) = self.client(location, None)?;
+        let attempt = |client: &Client| {
+            read(&client.objects, &key).map_err(|error| error.map_text(|text| client.redact(text)))
+        };
+        let outcome = match attempt(&client) {
+            Err(error) if error.code != Code::NotFound && self.table.vends_credentials() => {
+                attempt(&self.client(location, Some(client.renewals))?.0)
             }
-            self.client(location, Some(renewals)).and_then(|(objects, key, _)| read(&objects, &key))
-        });
+            outcome => outcome,
+        };
         outcome.map_err(|error| match error.code {
             Code::NotFound => unreadable(location, "it does not exist"),
-            _ => error
-                .map_text(|text| self.access.lock().redact(text))
-                .context(format!("cannot read {location}")),
+            _ => error.context(format!("cannot read {location}")),
         })
     }
 

@@ -114,6 +114,16 @@ impl Metrics {
             set("thawline_disk_available_bytes", "Free space for the data directory.", available);
             set("thawline_disk_bytes", "The size of the data directory's file system.", all);
         }
+        let late = counter(
+            "thawline_late_rows_total",
+            "Rows that came after their watermark.",
+            &["job", "operator", "kind"],
+        );
+        let watermark = gauge(
+            "thawline_watermark_seconds",
+            "A table's watermark, since 1970.",
+            &["job", "table"],
+        );
         let retrying = gauge("thawline_job_retrying", "1 while a job retries a fault.", &["job"]);
         let owner = gauge("thawline_job_owner", "1 on the replica that owns a job.", &["job"]);
         let change = gauge(
@@ -169,6 +179,12 @@ impl Metrics {
                 .set(status.progress.as_ref().map_or(1.0, |progress| progress.fraction));
             records.with_label_values(&[job]).inc_by(status.records);
             for table in &status.tables {
+                let topics = status.tables.iter().filter(|other| other.name == table.name);
+                if let Some(Some(least_ms)) =
+                    topics.map(|topic| topic.watermark.map(|at| at.0)).min()
+                {
+                    watermark.with_label_values(&[job, &table.name]).set(least_ms as f64 / 1000.0);
+                }
                 skipped.with_label_values(&[job, &table.name]).inc_by(table.skipped_records);
                 table.partitions.iter().for_each(|each| {
                     lag.with_label_values(&[job, &table.name, &each.partition.to_string()])
@@ -182,6 +198,7 @@ impl Metrics {
             });
             for operator in &status.operators {
                 let labels = [job, &operator.id.to_string(), operator.kind];
+                late.with_label_values(&labels).inc_by(operator.late_rows);
                 entries.with_label_values(&labels).set(operator.rows as f64);
                 bytes.with_label_values(&labels).set(operator.bytes as f64);
             }

@@ -15,6 +15,7 @@ pub mod table;
 pub mod time;
 pub mod types;
 pub mod value;
+pub mod window;
 
 pub use error::{Code, Error, Location, Result};
 pub use types::{Field, Kind, Type};

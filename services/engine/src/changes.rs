@@ -1,7 +1,8 @@
 //! Rows with signed weights: +1 inserts a row and -1 retracts it.
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use thawline_core::Result;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::FilterBuilder;
+use thawline_core::{Result, column};
 use thawline_expr::{Compiled, Expr, Zone};
 
 #[derive(Clone)]
@@ -33,6 +34,21 @@ impl Changes {
             batch: self.batch.slice(row, 1),
             weights: self.weights.as_ref().map(|weights| weights.slice(row, 1)),
         }
+    }
+
+    pub fn filter(&self, kept: &BooleanArray) -> Result<Self> {
+        let kept = FilterBuilder::new(kept).optimize().build();
+        let columns = self
+            .batch
+            .columns()
+            .iter()
+            .map(|column| kept.filter(column))
+            .collect::<Result<_, _>>()?;
+        let weights = self.weights.as_ref().map(|weights| kept.filter(weights)).transpose()?;
+        Ok(Self {
+            batch: column::batch(columns, kept.count())?,
+            weights: weights.map(|weights| weights.as_primitive().clone()),
+        })
     }
 
     pub fn columns<'a>(&'a self, indexes: &'a [usize]) -> impl Iterator<Item = &'a ArrayRef> {

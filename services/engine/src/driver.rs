@@ -16,6 +16,7 @@ use thawline_sql::plan::{NodeId, Plan, Step};
 use thawline_state::{BulkLoad, Destination, Epoch};
 
 use crate::changes::Changes;
+use crate::clock::{Clock, timer};
 use crate::statistics::Statistics;
 use crate::worker::{Dataflow, Pass, Worker};
 use crate::{OperatorStatistics, stateless};
@@ -82,6 +83,8 @@ pub struct Engine {
     workers: Vec<Worker>,
     /// The input that each keyed node has not applied yet.
     pending: BTreeMap<NodeId, Sorted>,
+    /// The late rows that its statistics do not count yet.
+    late_rows: BTreeMap<NodeId, u64>,
     /// For each node with a TTL, the time before which no timer is left.
     timers_from_ms: BTreeMap<NodeId, u64>,
 }
@@ -101,6 +104,7 @@ impl Engine {
             workers: (0..threads).map(|_| Worker::new(&flow)).collect(),
             flow,
             pending: BTreeMap::new(),
+            late_rows: BTreeMap::new(),
             timers_from_ms,
         }
     }
@@ -149,14 +153,40 @@ impl Engine {
             .count()
             > 1;
         let mut threads = vec![(); if is_large { self.workers.len() } else { 1 }];
-        let pending = Mutex::new(&mut self.pending);
+        let gathered = Mutex::new((&mut self.pending, &mut self.late_rows));
         parallel::run_tasks(&mut threads, self.workers.iter_mut(), |(), worker| {
-            worker
-                .seal()?
-                .into_iter()
-                .for_each(|(node, sorted)| pending.lock().entry(node).or_default().absorb(sorted));
+            for (node, late_rows, sorted) in worker.seal()? {
+                let (pending, late) = &mut *gathered.lock();
+                pending.entry(node).or_default().absorb(sorted);
+                *late.entry(node).or_default() += late_rows;
+            }
             Ok(())
         })
+    }
+
+    fn count_late_rows(&mut self, statistics: &mut Statistics) {
+        std::mem::take(&mut self.late_rows)
+            .into_iter()
+            .for_each(|(node, rows)| statistics.entry(node).or_default().late_rows += rows);
+    }
+
+    fn clocks(&self) -> impl Iterator<Item = (NodeId, &Clock)> {
+        self.flow
+            .clocks
+            .iter()
+            .map(|clock| &**clock)
+            .enumerate()
+            .filter(|(node, _)| self.flow.nodes[*node].step.clock().is_some())
+    }
+
+    /// Gives the plan's clocked nodes the watermarks of the last commit. Call it before feeding an epoch.
+    pub fn rest_at(&self, watermarks_ms: &[i64]) {
+        self.clocks().zip(watermarks_ms).for_each(|((_, clock), at_ms)| clock.rest_at(*at_ms));
+    }
+
+    /// Call it once all has been fed.
+    pub fn advance_to(&self, watermarks_ms: &[i64]) {
+        self.clocks().zip(watermarks_ms).for_each(|((_, clock), at_ms)| clock.advance_to(*at_ms));
     }
 
     /// Applies one keyed node to all of its pending input.
@@ -239,11 +269,13 @@ impl Engine {
                 return Ok(false);
             }
         }
+        self.count_late_rows(&mut loading.statistics);
         Ok(true)
     }
 
     /// The input that has not been applied, for [`Self::restore`] in a later process.
-    pub fn save(&mut self) -> Result<BTreeMap<NodeId, SavedSort>> {
+    pub fn save(&mut self, loading: &mut Loading) -> Result<BTreeMap<NodeId, SavedSort>> {
+        self.count_late_rows(&mut loading.statistics);
         let spill = &self.flow.spill;
         self.pending.iter_mut().map(|(node, sorted)| Ok((*node, sorted.save(spill)?))).collect()
     }
@@ -265,6 +297,16 @@ impl Engine {
                 |key| worker.shuffle(*node).wake(key),
             )?;
         }
+        let passed: Vec<_> = self
+            .clocks()
+            .map(|(node, clock)| (node, timer(clock.floor_ms() + 1)..timer(clock.now_ms() + 1)))
+            .collect();
+        for (node, times) in passed.into_iter().filter(|(_, times)| !times.is_empty()) {
+            // A reader must see all that a watermark has closed, or none of it.
+            epoch.fire_timers(node, times, usize::MAX, |key| {
+                self.workers[0].shuffle(node).wake(key)
+            })?;
+        }
         self.seal()?;
         while let Some(&node) = self.pending.keys().next() {
             let change = self.reduce(
@@ -273,6 +315,7 @@ impl Engine {
             )?;
             statistics.entry(node).or_default().add(change);
         }
+        self.count_late_rows(statistics);
         Ok(())
     }
 }

@@ -5,6 +5,7 @@
 //! live epoch into one write: the operators cannot tell which.
 
 mod changes;
+mod clock;
 mod driver;
 mod operators;
 mod output;

@@ -8,6 +8,11 @@ use crate::changes::{Changes, Consumer};
 pub trait Emit {
     /// The row is its `parts` one after another, each a run of encoded values.
     fn row(&mut self, parts: &[&[u8]], weight: i64) -> Result<()>;
+
+    /// False if rows need not even be computed.
+    fn is_heard(&self) -> bool {
+        true
+    }
 }
 
 pub struct Output<'a> {

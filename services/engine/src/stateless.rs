@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Int64Array, UInt32Array};
-use arrow::compute::{FilterBuilder, take};
+use arrow::compute::take;
 use arrow::datatypes::Int64Type;
 use thawline_core::column::{self, Builder};
 use thawline_core::{BATCH_BYTES, BATCH_ROWS, Result, Type};
@@ -43,18 +43,7 @@ impl Stateless {
                 weights: weights.clone(),
             }),
             Self::Filter(predicate) => {
-                let kept =
-                    FilterBuilder::new(predicate.evaluate(batch)?.as_boolean()).optimize().build();
-                let columns = batch
-                    .columns()
-                    .iter()
-                    .map(|column| kept.filter(column))
-                    .collect::<Result<_, _>>()?;
-                let weights = weights.as_ref().map(|weights| kept.filter(weights)).transpose()?;
-                emit(&Changes {
-                    batch: column::batch(columns, kept.count())?,
-                    weights: weights.map(|weights| weights.as_primitive().clone()),
-                })
+                emit(&input.filter(predicate.evaluate(batch)?.as_boolean())?)
             }
             Self::Weigh(factor) => {
                 let factors = factor.evaluate(batch)?;

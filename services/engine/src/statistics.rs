@@ -19,6 +19,8 @@ pub struct OperatorStatistics {
     pub state: Usage,
     /// The rows in the operator's result.
     pub result_rows: i64,
+    #[serde(default)]
+    pub late_rows: u64,
     candidates: Vec<HotKey>,
 }
 
@@ -30,8 +32,8 @@ pub struct HotKey {
 }
 
 impl OperatorStatistics {
-    pub fn new(state: Usage, result_rows: i64, hot_keys: Vec<HotKey>) -> Self {
-        Self { state, result_rows, candidates: hot_keys }
+    pub fn new(state: Usage, result_rows: i64, late_rows: u64, hot_keys: Vec<HotKey>) -> Self {
+        Self { state, result_rows, late_rows, candidates: hot_keys }
     }
 
     pub fn hot_keys(&self) -> &[HotKey] {
@@ -42,6 +44,7 @@ impl OperatorStatistics {
         self.state.rows += change.state.rows;
         self.state.bytes += change.state.bytes;
         self.result_rows = self.result_rows.wrapping_add(change.result_rows);
+        self.late_rows += change.late_rows;
         for hot in change.candidates {
             match self.candidates.iter_mut().find(|known| known.key == hot.key) {
                 Some(known) => known.changes += hot.changes,

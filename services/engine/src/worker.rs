@@ -3,15 +3,17 @@
 
 use std::sync::Arc;
 
+use arrow::array::{AsArray, Int64Array, RecordBatch};
 use thawline_core::codec::RowEncoder;
 use thawline_core::json::show_key;
 use thawline_core::sort::{Merge, Sorted, Spill};
 use thawline_core::{Code, Result};
-use thawline_expr::Zone;
-use thawline_sql::plan::{Node, NodeId};
+use thawline_expr::{Compiled, Zone};
+use thawline_sql::plan::{Node, NodeId, Step};
 use thawline_state::{Destination, KeyState};
 
 use crate::changes::Changes;
+use crate::clock::Clock;
 use crate::operators::{self, Group, Operator, Shuffle};
 use crate::output::Output;
 use crate::read::Collector;
@@ -25,7 +27,10 @@ pub struct Dataflow {
     pub spill: Spill,
     /// For each node, the nodes that read it, and as which of their inputs.
     pub consumers: Vec<Vec<(NodeId, usize)>>,
+    pub clocks: Vec<Arc<Clock>>,
     stateless: Vec<Stateless>,
+    /// For each source that has one.
+    watermarks: Vec<Option<Compiled>>,
 }
 
 impl Dataflow {
@@ -39,7 +44,16 @@ impl Dataflow {
         }
         let stateless =
             nodes.iter().map(|node| Stateless::new(&node.step, zone)).collect::<Result<_>>()?;
-        Ok(Arc::new(Self { nodes, zone, spill, consumers, stateless }))
+        let clocks = nodes
+            .iter()
+            .map(|node| Arc::new(Clock::new((node.step.clock() == Some(true)).then_some(zone))))
+            .collect();
+        let watermark = |node: &Node| match &node.step {
+            Step::Source { watermark: Some(expr), .. } => Compiled::new(expr, zone).map(Some),
+            _ => Ok(None),
+        };
+        let watermarks = nodes.iter().map(watermark).collect::<Result<_>>()?;
+        Ok(Arc::new(Self { nodes, zone, spill, consumers, clocks, stateless, watermarks }))
     }
 }
 
@@ -99,18 +113,29 @@ impl Worker {
     /// Fails as [`Self::emit`] would, and changes nothing.
     pub fn rehearse(&mut self, node: NodeId, changes: &Changes) -> Result<()> {
         let mut understudy = self.understudy.take().unwrap_or_else(|| Self::new(&self.flow).into());
+        self.flow.watermarks[node]
+            .iter()
+            .try_for_each(|watermark| watermark.evaluate(&changes.batch).map(drop))?;
         understudy.route(node, changes).and_then(|()| understudy.seal())?;
         self.understudy = Some(understudy);
         Ok(())
     }
 
+    /// The watermark that each of a source's rows gives rise to.
     pub fn watermarks(
         &self,
-        _: NodeId,
-        _: &arrow::array::RecordBatch,
-        _: &dyn Fn(usize) -> String,
-    ) -> Result<arrow::array::Int64Array> {
-        unreachable!()
+        source: NodeId,
+        batch: &RecordBatch,
+        describe: &dyn Fn(usize) -> String,
+    ) -> Result<Int64Array> {
+        let watermark = self.flow.watermarks[source].as_ref().expect("the source has a watermark");
+        let alone = |row| {
+            watermark.evaluate(&batch.slice(row, 1)).err().map(|error| error.context(describe(row)))
+        };
+        watermark
+            .evaluate(batch)
+            .map(|times| times.as_primitive().clone())
+            .map_err(|error| (0..batch.num_rows()).find_map(alone).unwrap_or(error))
     }
 
     fn route(&mut self, node: NodeId, changes: &Changes) -> Result<()> {
@@ -141,15 +166,16 @@ impl Worker {
         self.shuffles.iter().flatten().map(Shuffle::bytes).sum()
     }
 
-    /// Ends every open sort, so that no buffer waits in memory for a later stage.
-    pub fn seal(&mut self) -> Result<Vec<(NodeId, Sorted)>> {
+    /// Ends every open sort, so that no buffer waits in memory for a later stage. Each comes with its count
+    /// of late rows.
+    pub fn seal(&mut self) -> Result<Vec<(NodeId, u64, Sorted)>> {
         let mut sealed = Vec::new();
         for (node, (shuffle, operator)) in
             self.shuffles.iter_mut().zip(&mut self.operators).enumerate()
         {
             if let Some(mut shuffle) = shuffle.take() {
                 operator.as_mut().map_or(Ok(()), |operator| operator.flush(&mut shuffle))?;
-                sealed.push((node, shuffle.finish()?));
+                sealed.push((node, shuffle.late_rows, shuffle.finish()?));
             }
         }
         Ok(sealed)
@@ -196,7 +222,7 @@ impl Worker {
         self.operators[node] = Some(operator);
         let hot_keys =
             if is_hashed { hottest.shown(|key| show_key(key, &kinds)) } else { Vec::new() };
-        Ok(OperatorStatistics::new(state.finish()?, result_rows, hot_keys))
+        Ok(OperatorStatistics::new(state.finish()?, result_rows, group.late_rows, hot_keys))
     }
 }
 

@@ -1,18 +1,21 @@
 //! Runs the conformance cases through both drivers, with no Kafka and no lake: every split of the
-//! input into a bulk load and live epochs must give Flink's rows.
+//! input into a bulk load and live epochs must give Flink's rows. `CASES=text` picks the cases whose
+//! path holds the text.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::{ArrayRef, Decimal128Array, Int64Array};
+use arrow::array::{ArrayRef, Decimal128Array, Int64Array, RecordBatch, UInt64Array};
+use arrow::compute::take_arrays;
 use serde_json::Value as Json;
 use thawline_core::memory::Budget;
 use thawline_core::parallel::Round;
 use thawline_core::sort::Spill;
-use thawline_core::table::{Sink, SourceColumn, record_order};
+use thawline_core::table::{END_OF_TIME, NO_WATERMARK, Sink, SourceColumn, record_order};
 use thawline_core::types::DECIMAL_CARRIER;
-use thawline_core::{Code, Kind, Result, codec, column, json};
+use thawline_core::{Kind, Result, codec, column, json};
 use thawline_engine::read::{Access, Constraints, Limits, lookup};
 use thawline_engine::{Engine, Loading};
 use thawline_formats::{Decoder, Format};
@@ -29,17 +32,24 @@ fn script(case: &Json) -> String {
         let [name, columns, format] = ["name", "columns", "format"].map(|key| text(&table[key]));
         format!("CREATE TABLE `{name}` ({columns}) WITH ('format' = '{format}');\n")
     };
-    list(&case["tables"]).iter().map(table).collect::<String>()
+    let settings = case["settings"].as_object().into_iter().flatten();
+    settings.map(|(key, value)| format!("SET '{key}' = '{}';\n", text(value))).collect::<String>()
+        + &list(&case["tables"]).iter().map(table).collect::<String>()
         + &format!("CREATE MATERIALIZED VIEW answer AS {}", text(&case["query"]))
 }
 
-/// Feeds the rows of each table whose numbers are `wanted`, given the table's length.
-fn feed(
-    engine: &mut Engine,
-    script: &Script,
-    case: &Json,
-    wanted: impl Fn(usize, usize) -> bool,
-) -> Result<()> {
+/// All that one scan reads, in Kafka's order.
+struct Input {
+    source: usize,
+    batch: RecordBatch,
+    offsets: Vec<usize>,
+    records: usize,
+    /// The watermark before each row, and after the last.
+    watermarks_ms: Vec<i64>,
+}
+
+fn inputs(engine: &mut Engine, script: &Script, case: &Json) -> Result<Vec<Input>> {
+    let mut inputs = Vec::new();
     for (source, scan) in script.plan.scans() {
         let number =
             script.tables.iter().position(|table| table.name == scan.table).expect("a table");
@@ -50,16 +60,15 @@ fn feed(
         let format = Format::new(table, &mut table.options.clone(), &mut Vec::new())?;
         let (mut decoder, mut rows) =
             (Decoder::new(&format, &declared.collect::<Vec<_>>()), Vec::new());
-        // Backwards, since a lake's rows come in no order.
-        for offset in (0..records.len()).rev().filter(|offset| wanted(*offset, records.len())) {
-            let changes =
-                decoder.decode(None, Some(records[offset].to_string().as_bytes()), &|_| None)?;
-            rows.extend(changes.iter().map(|change| (offset as i64, *change as i64)));
+        for (offset, record) in records.iter().enumerate() {
+            let changes = decoder.decode(None, Some(record.to_string().as_bytes()), &|_| None)?;
+            rows.extend(changes.iter().map(|change| (offset, *change as i64)));
         }
         let mut data = decoder.finish()?.into_iter();
-        let orders = rows.iter().map(|(offset, change)| record_order(0, 0, *offset, *change));
+        let orders =
+            rows.iter().map(|(offset, change)| record_order(0, 0, *offset as i64, *change));
         let columns = scan.columns.iter().map(|column| match column {
-            SourceColumn::Change => {
+            SourceColumn::Change | SourceColumn::Watermark => {
                 Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1))) as ArrayRef
             }
             SourceColumn::Order => Arc::new(
@@ -67,34 +76,77 @@ fn feed(
             ),
             _ => data.next().expect("cases use no metadata"),
         });
-        let batch = column::batch(columns.collect(), rows.len())?;
-        engine.feed(source, |sinks| {
-            sinks[0].accept(batch, &|row| format!("offset {}", rows[row].0))
-        })?;
+        let mut columns: Vec<_> = columns.collect();
+        let mut watermarks_ms = vec![END_OF_TIME; rows.len() + 1];
+        if let Some(place) =
+            scan.columns.iter().position(|column| *column == SourceColumn::Watermark)
+        {
+            let batch = column::batch(columns.clone(), rows.len())?;
+            let raised = engine
+                .feed(source, |sinks| sinks[0].watermarks(&batch, &|row| format!("row {row}")))?;
+            watermarks_ms[0] = NO_WATERMARK;
+            for (row, own) in raised.iter().enumerate() {
+                watermarks_ms[row + 1] = watermarks_ms[row].max(own.unwrap_or(NO_WATERMARK));
+            }
+            columns[place] = Arc::new(Int64Array::from(watermarks_ms[..rows.len()].to_vec()));
+        }
+        let (batch, offsets) =
+            (column::batch(columns, rows.len())?, rows.iter().map(|row| row.0).collect());
+        inputs.push(Input { source, batch, offsets, records: records.len(), watermarks_ms });
     }
-    Ok(())
+    Ok(inputs)
 }
 
-/// The view's rows when `halves` halves of each table are history, and the rest arrives one by one.
-fn answer(storage: &Storage, script: &Script, case: &Json, halves: usize) -> Result<Vec<Json>> {
+/// Feeds each input's `wanted` offsets, and gives the watermarks after them.
+fn feed(
+    engine: &mut Engine,
+    script: &Script,
+    inputs: &[Input],
+    wanted: impl Fn(&Input) -> Range<usize>,
+) -> Result<Vec<i64>> {
+    let mut scans = Vec::new();
+    for input in inputs {
+        let Range { start, end } = wanted(input);
+        let [start, end] =
+            [start, end].map(|bound| input.offsets.partition_point(|offset| *offset < bound));
+        // Backwards, since a lake's rows come in no order.
+        let rows = UInt64Array::from_iter_values((start as u64..end as u64).rev());
+        let batch = column::batch(take_arrays(input.batch.columns(), &rows, None)?, rows.len())?;
+        engine.feed(input.source, |sinks| {
+            sinks[0].accept(batch, &|row| format!("offset {}", input.offsets[end - 1 - row]))
+        })?;
+        scans.push((input.watermarks_ms[end], false));
+    }
+    Ok(script.plan.watermarks_ms(&scans))
+}
+
+/// The view's rows when `quarters` quarters of each table are history, and the rest arrives one by one.
+fn answer(storage: &Storage, script: &Script, case: &Json, quarters: usize) -> Result<Vec<Json>> {
     let directory = tempfile::tempdir()?;
     let spill = Spill::new(directory.path(), storage.budget.clone()).saving_in(directory.path());
     let mut engine = Engine::new(&script.plan, spill.clone())?;
     let load =
         BulkLoad::new(storage.open(&directory.path().join("state"))?, directory.path(), Vec::new());
-    feed(&mut engine, script, case, |row, rows| row < rows * halves / 2)?;
+    let (inputs, seam) =
+        (inputs(&mut engine, script, case)?, |input: &Input| input.records * quarters / 4);
+    let mut watermarks_ms = feed(&mut engine, script, &inputs, |input| 0..seam(input))?;
     let mut loading = Loading::default();
-    while !engine.load(&load, &mut loading, Round::of(Duration::ZERO), 0, &|_| Ok(()))? {
-        let saved = engine.save()?;
+    loop {
+        engine.advance_to(&watermarks_ms);
+        if engine.load(&load, &mut loading, Round::of(Duration::ZERO), 0, &|_| Ok(()))? {
+            break;
+        }
+        let saved = engine.save(&mut loading)?;
         engine = Engine::new(&script.plan, spill.clone())?;
         engine.restore(&saved)?;
     }
     let mut statistics = loading.statistics;
     let store = load.finish()?;
-    for live in
-        0..list(&case["tables"]).iter().map(|table| list(&table["rows"]).len()).max().unwrap_or(0)
-    {
-        feed(&mut engine, script, case, |row, rows| row == live && row >= rows * halves / 2)?;
+    for live in 0..inputs.iter().map(|input| input.records - seam(input)).max().unwrap_or(0) {
+        engine.rest_at(&watermarks_ms);
+        watermarks_ms =
+            feed(&mut engine, script, &inputs, |input| seam(input) + live..seam(input) + live + 1)?;
+        engine.advance_to(&watermarks_ms);
         let epoch = Epoch::new(&store, usize::MAX);
         engine.step(&epoch, 0, &mut statistics)?;
         if !epoch.is_empty() {
@@ -195,11 +247,11 @@ fn check(storage: &Storage, case: &Json) -> Result<Vec<String>> {
         rows
     };
     let expected = spell(list(&case["expected"]));
-    for halves in 0..=2 {
-        let actual = spell(&answer(storage, &script, case, halves)?);
+    for quarters in 0..=4 {
+        let actual = spell(&answer(storage, &script, case, quarters)?);
         if actual.len() != expected.len() {
             problems.push(format!(
-                "with {halves} halves of history: {actual:?} should be {expected:?}"
+                "with {quarters} quarters of history: {actual:?} should be {expected:?}"
             ));
             continue;
         }
@@ -228,16 +280,16 @@ fn every_case_gives_flinks_answer_wherever_history_ends() {
         .flatten()
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some_and(|end| end == "json"));
+    let wanted = std::env::var("CASES").unwrap_or_default();
+    let paths = paths.filter(|path| path.to_string_lossy().contains(&wanted));
     let (mut passed, mut failures) = (0, Vec::new());
     for path in paths {
         let case: Json = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-        let may_be_refused = case["tables"].to_string().contains("WATERMARK");
         match check(&storage, &case) {
             Ok(problems) if problems.is_empty() => passed += 1,
             Ok(problems) => {
                 failures.push(format!("{}:\n  {}", case["name"], problems.join("\n  ")))
             }
-            Err(error) if error.code == Code::Unsupported && may_be_refused => {}
             Err(error) => failures.push(format!("{}: {error}", case["name"])),
         }
     }

@@ -63,6 +63,28 @@ impl Zone {
         if self.to_local(later) == local { later } else { self.to_utc(local) }
     }
 
+    /// The last local time that lies wholly in the past at an instant, both in milliseconds. An hour that
+    /// a clock change repeats has not passed until its second time.
+    pub fn passed_local_ms(self, utc_ms: i64) -> i64 {
+        let instant =
+            chrono::DateTime::from_timestamp_millis(utc_ms).filter(|_| utc_ms.abs() < 1 << 50);
+        let Some(mut before) = instant.map(|instant| instant.naive_utc()) else { return utc_ms };
+        let (local, tick) = (self.to_local(before), TimeDelta::milliseconds(1));
+        let mut after = self.to_later_utc(local);
+        if after <= before {
+            return local.and_utc().timestamp_millis();
+        }
+        while after - before > tick {
+            let middle = before + TimeDelta::milliseconds((after - before).num_milliseconds() / 2);
+            if self.offset_at(middle) == self.offset_at(after) {
+                after = middle
+            } else {
+                before = middle
+            }
+        }
+        (self.to_local(after) - tick).and_utc().timestamp_millis()
+    }
+
     pub fn abbreviation(&self, utc: NaiveDateTime) -> String {
         match self {
             Self::Fixed(offset) if offset.is_zero() => "UTC".to_owned(),

@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use parking_lot::Mutex;
 use thawline_hybrid::{Signal, Standing};
 
+use crate::time::Idle;
+
 /// Behind by more probes than this, the newest is replaced, so that the oldest can still be met.
 const MAX_OPEN_PROBES: usize = 256;
 
@@ -19,7 +21,9 @@ type Ends = Vec<Vec<i64>>;
 pub struct Freshness {
     open: Mutex<VecDeque<(u64, Ends)>>,
     latest: Mutex<Ends>,
+    probed_at_ms: AtomicU64,
     fresh_at_ms: AtomicU64,
+    pub idle: Mutex<Idle>,
     /// Whether a probe has been met since the job was started or resumed.
     is_caught_up: AtomicBool,
     /// The topics that match each scan's pattern.
@@ -31,6 +35,7 @@ pub struct Freshness {
 impl Freshness {
     pub fn note(&self, asked_at_ms: u64, ends: Ends) {
         self.latest.lock().clone_from(&ends);
+        self.probed_at_ms.store(asked_at_ms, SeqCst);
         let mut open = self.open.lock();
         open.truncate(MAX_OPEN_PROBES - 1);
         open.push_back((asked_at_ms, ends));
@@ -56,6 +61,10 @@ impl Freshness {
 
     pub fn fresh_at_ms(&self) -> Option<u64> {
         Some(self.fresh_at_ms.load(SeqCst)).filter(|at_ms| *at_ms > 0)
+    }
+
+    pub fn probed_at_ms(&self) -> u64 {
+        self.probed_at_ms.load(SeqCst)
     }
 
     pub fn is_caught_up(&self) -> bool {

@@ -89,9 +89,11 @@ pub struct Job {
     /// Wakes the readers that wait for an epoch.
     pub(crate) changed: Notify,
     pub(crate) subscribers: Mutex<Vec<Weak<Inbox>>>,
-    /// By scan, and by topic where that has several.
-    sources: Mutex<HashMap<(usize, Option<(String, usize)>), Arc<Source>>>,
+    sources: Mutex<HashMap<SourceKey, Arc<Source>>>,
 }
+
+/// The scan, and the topic where that has several.
+type SourceKey = (usize, Option<(String, usize)>);
 
 impl Job {
     /// Opens the version's state if it has any, so that it can be read at once. The store is given

@@ -116,6 +116,7 @@ impl Live<'_> {
     fn poll(&mut self, followers: &mut [Option<Follower>]) -> Result<Vec<(usize, Fetched)>> {
         let (job, mut fetched) = (self.job, Vec::new());
         self.publisher.iter_mut().try_for_each(|publisher| publisher.prepare(&self.progress))?;
+        self.timekeeper.align(job, &self.progress);
         for (table, follower) in followers
             .iter_mut()
             .enumerate()
@@ -128,7 +129,7 @@ impl Live<'_> {
                 .as_ref()
                 .and_then(|publisher| publisher.limits(&self.progress.tables[table]));
             let limits =
-                published.or_else(|| self.timekeeper.alignment(job, &self.progress, table));
+                published.or_else(|| self.timekeeper.limits(job, &self.progress.tables[table]));
             fetched.extend(
                 follower
                     .poll(self.fetch_bytes(), limits.as_deref())?
@@ -195,10 +196,12 @@ impl Live<'_> {
 
     fn epoch(&mut self, parts: &[Part], limit_bytes: usize) -> Result<bool> {
         let (job, mut progress) = (self.job, self.progress.clone());
+        self.engine.rest_at(&progress.watermarks_ms);
         parts.iter().try_for_each(|part| self.feed(part, &mut progress))?;
         let dictated =
             self.publisher.as_ref().and_then(|publisher| publisher.dictated_watermarks(&progress));
         self.timekeeper.advance(job, &mut progress, dictated);
+        self.engine.advance_to(&progress.watermarks_ms);
         let turns_live = progress.fresh_at_ms.is_none() && job.freshness.is_caught_up();
         let has_news = turns_live
             || !parts.is_empty()

@@ -34,7 +34,7 @@ struct Mark {
     begun: Option<Positions>,
     /// While the bootstrap's rows go out: the sink, the key to go on from, and the count so far.
     first_rows: Option<(usize, String, u64)>,
-    /// Of each scan, as of `done`. Idle timeouts make them more than the offsets say.
+    /// Of the plan's clocked nodes, as of `done`. Idle timeouts make them more than the offsets say.
     watermarks_ms: Vec<i64>,
 }
 

@@ -117,7 +117,7 @@ pub struct Progress {
     /// Whether the bootstrap's rows have gone out to the sinks.
     #[serde(default)]
     pub has_published: bool,
-    /// Of each scan, if any has one.
+    /// Of each of the plan's clocked nodes.
     #[serde(default)]
     pub watermarks_ms: Vec<i64>,
 }

@@ -1,10 +1,166 @@
+//! Turns the partitions' watermarks into those of the plan's steps, and keeps partitions aligned.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
+
+use thawline_core::table::{END_OF_TIME, NO_WATERMARK, SourceColumn};
+use thawline_hybrid::Standing;
+
 use crate::Job;
 use crate::stored::Progress;
-#[derive(Default)]
-pub struct Timekeeper;
-impl Timekeeper {
-    pub fn alignment(&self, _: &Job, _: &Progress, _: usize) -> Option<Vec<i64>> {
-        None
+
+/// With less than this left to read, reading it in any order costs little state.
+const ALIGNED_FROM_LAG: i64 = 50_000;
+/// How far a partition's watermark may run ahead of one that is catching up.
+const DRIFT_MS: i64 = 10_000;
+
+/// Partitions, each with the place of its standing.
+pub type Idle = BTreeSet<(usize, usize)>;
+
+pub fn has_watermark(job: &Job, scan: usize) -> bool {
+    job.plan
+        .scans()
+        .nth(scan)
+        .is_some_and(|(_, scan)| scan.columns.contains(&SourceColumn::Watermark))
+}
+
+/// The least watermark among the partitions that are not idle, and whose it is; if all are, the greatest.
+pub fn least<'a>(
+    standings: impl Iterator<Item = (usize, &'a Standing)> + Clone,
+    idle: &Idle,
+) -> Option<(i64, Option<usize>)> {
+    let all = || {
+        standings.clone().flat_map(|(table, standing)| {
+            (0..standing.partitions.len()).map(move |number| {
+                (standing.watermark_ms(number), number, idle.contains(&(table, number)))
+            })
+        })
+    };
+    let active = all()
+        .filter(|(.., is_idle)| !is_idle)
+        .min()
+        .map(|(at_ms, number, _)| (at_ms, Some(number)));
+    active.or_else(|| all().max().map(|(at_ms, ..)| (at_ms, None)))
+}
+
+/// For each of the plan's clocked nodes.
+pub fn watermarks_ms(job: &Job, tables: &[Standing], idle: &Idle) -> Vec<i64> {
+    let of_scan = |(scan, table): (usize, &thawline_hybrid::Table)| match least(
+        tables.iter().enumerate().filter(|(_, standing)| standing.scan == scan),
+        idle,
+    ) {
+        _ if !has_watermark(job, scan) => (END_OF_TIME, false),
+        Some((at_ms, holder)) => (at_ms, holder.is_none()),
+        None if table.is_open() => (NO_WATERMARK, table.idle_timeout().is_some()),
+        None => (END_OF_TIME, false),
+    };
+    job.plan.watermarks_ms(&job.tables.iter().enumerate().map(of_scan).collect::<Vec<_>>())
+}
+
+/// In history, a partition is idle if its last record is a timeout older than its topic's. Otherwise an
+/// empty one would keep every window of the past open until the job had been live for that long.
+pub fn idle_in_history(job: &Job, tables: &[Standing]) -> Idle {
+    let mut idle = Idle::new();
+    for (table, standing) in tables.iter().enumerate() {
+        let Some(timeout) = job.tables[standing.scan].idle_timeout() else { continue };
+        let newest_ms = standing
+            .partitions
+            .iter()
+            .map(|partition| partition.max_timestamp_ms)
+            .max()
+            .unwrap_or(0);
+        for (number, partition) in standing.partitions.iter().enumerate() {
+            let is_old = partition.max_timestamp_ms > 0
+                && newest_ms - partition.max_timestamp_ms > timeout.as_millis() as i64;
+            let is_empty =
+                partition.watermark_ms.is_none() && standing.history_rows > ALIGNED_FROM_LAG as u64;
+            idle.extend(
+                ((is_old || is_empty) && standing.bounds.is_none()).then_some((table, number)),
+            );
+        }
     }
-    pub fn advance(&mut self, _: &Job, _: &mut Progress, _: Option<&[i64]>) {}
+    idle
+}
+
+#[derive(Default)]
+pub struct Timekeeper {
+    /// Each partition's position, and since when it has been at its end there.
+    rested: HashMap<(usize, usize), (i64, Instant)>,
+    /// The watermark past which no partition is read for now.
+    horizon_ms: Option<i64>,
+}
+
+impl Timekeeper {
+    /// A partition with records waiting is never idle, and no partition is while Kafka is out of reach.
+    fn find_idle(&mut self, job: &Job, tables: &[Standing]) -> Idle {
+        let (mut idle, fresh_at_ms) = (Idle::new(), job.freshness.probed_at_ms());
+        let unknown = std::time::Duration::from_millis(crate::now_ms().saturating_sub(fresh_at_ms));
+        for (table, standing) in
+            tables.iter().enumerate().filter(|(_, standing)| standing.bounds.is_none())
+        {
+            let Some(timeout) = job.tables[standing.scan].idle_timeout() else { continue };
+            for (number, end) in job.freshness.ends(table).into_iter().enumerate() {
+                let now = (standing.position(number), Instant::now());
+                let rested = self.rested.entry((table, number)).or_insert(now);
+                if rested.0 != now.0 || now.0 < end {
+                    *rested = now;
+                }
+                idle.extend((rested.1.elapsed() > timeout + unknown).then_some((table, number)));
+            }
+        }
+        idle
+    }
+
+    /// A replica that follows the owner's publishing is `dictated` what idleness has added.
+    pub fn advance(&mut self, job: &Job, progress: &mut Progress, dictated: Option<&[i64]>) {
+        if progress.watermarks_ms.is_empty() {
+            return;
+        }
+        let idle =
+            if dictated.is_some() { Idle::new() } else { self.find_idle(job, &progress.tables) };
+        for times in
+            [&watermarks_ms(job, &progress.tables, &idle)[..], dictated.unwrap_or_default()]
+        {
+            progress
+                .watermarks_ms
+                .iter_mut()
+                .zip(times)
+                .for_each(|(own, at_ms)| *own = (*own).max(*at_ms));
+        }
+        *job.freshness.idle.lock() = idle;
+    }
+
+    /// Call it before [`Self::limits`], once for each poll.
+    pub fn align(&mut self, job: &Job, progress: &Progress) {
+        let (mut lag, mut slowest_ms) = (0, END_OF_TIME);
+        let timed = progress.tables.iter().enumerate().filter(|(_, standing)| {
+            !progress.watermarks_ms.is_empty() && has_watermark(job, standing.scan)
+        });
+        for (table, standing) in timed {
+            for (number, end) in
+                job.freshness.ends(table).into_iter().enumerate().take(standing.partitions.len())
+            {
+                let behind = end.min(standing.bound(number)) - standing.position(number);
+                (lag, slowest_ms) = if behind > 0 {
+                    (lag + behind, slowest_ms.min(standing.watermark_ms(number)))
+                } else {
+                    (lag, slowest_ms)
+                };
+            }
+        }
+        self.horizon_ms = (lag > ALIGNED_FROM_LAG).then_some(slowest_ms + DRIFT_MS);
+    }
+
+    /// Holds back the partitions that are ahead.
+    pub fn limits(&self, job: &Job, standing: &Standing) -> Option<Vec<i64>> {
+        let horizon_ms = self.horizon_ms.filter(|_| has_watermark(job, standing.scan))?;
+        let limit = |number| {
+            if standing.watermark_ms(number) > horizon_ms {
+                standing.position(number)
+            } else {
+                i64::MAX
+            }
+        };
+        Some((0..standing.partitions.len()).map(limit).collect())
+    }
 }

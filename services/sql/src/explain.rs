@@ -3,6 +3,7 @@
 use serde::Serialize;
 use thawline_expr::Expr;
 
+use crate::plan::time::{Frame, Operation};
 use crate::plan::{Function, JoinKind, Node, NodeId, Plan, Step};
 
 #[derive(Clone, Serialize)]
@@ -213,6 +214,29 @@ fn describe_step(plan: &Plan, step: &Step, operator: &mut OperatorExplanation) {
             describe_step(plan, inner, operator);
             (operator.kind, format!("{}, emitting every change", operator.detail))
         }
+        Step::Window(_) => unreachable!("windows have been lowered"),
+        Step::Closing(step) => {
+            describe_step(plan, &step.inner, operator);
+            (operator.stores, operator.unbounded) = (
+                operator.stores.take().map(|stores| format!("{stores}, until the window closes")),
+                false,
+            );
+            let kind = match *step.inner {
+                Step::Aggregate(_) => "window aggregate",
+                Step::Join(_) => "window join",
+                _ => "window top-n",
+            };
+            (kind, operator.detail.clone())
+        }
+        Step::Timed(step) => {
+            let (kind, stores, unbounded) = describe_timed(&step.operation);
+            keyed(
+                show(input(0), &step.inputs[0].keys),
+                stores.to_owned(),
+                unbounded && !step.inputs[0].keys.is_empty(),
+            );
+            (kind, columns)
+        }
         Step::Publish { key, number, .. } => {
             keyed(
                 pick(node, key),
@@ -240,4 +264,36 @@ fn describe_step(plan: &Plan, step: &Step, operator: &mut OperatorExplanation) {
         }
     };
     (operator.kind, operator.detail) = (kind, detail);
+}
+
+/// The kind, what it stores, and whether that grows with the keys.
+fn describe_timed(operation: &Operation) -> (&'static str, &'static str, bool) {
+    match operation {
+        Operation::Sliding { .. } => {
+            ("window aggregate", "one accumulator per key and per step of an open window", false)
+        }
+        Operation::Sessions { .. } => ("session", "the rows of open sessions", false),
+        Operation::First { ttl_ms } => (
+            "deduplicate",
+            "a mark for each key, and its first row until the watermark passes",
+            ttl_ms.is_none(),
+        ),
+        Operation::Over(over) => {
+            let ends = over.ttl_ms.is_some() || matches!(over.frame, Frame::Range(Some(_)));
+            ("over", "each key's frame, and rows until the watermark passes", !ends)
+        }
+        Operation::Interval { .. } => {
+            ("interval join", "rows until the watermark passes their last partner", false)
+        }
+        Operation::Temporal { .. } => (
+            "temporal join",
+            "each key's current version, and rows until the watermark passes",
+            true,
+        ),
+        Operation::Pattern(pattern) => (
+            "pattern",
+            "partial matches, and rows until the watermark passes",
+            pattern.within_ms.is_none(),
+        ),
+    }
 }

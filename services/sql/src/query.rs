@@ -59,6 +59,7 @@ pub fn plan_query(
                 fields: view.fields.clone(),
                 unique_key: view.key.clone(),
                 mention: graph.nodes.len(),
+                watermark: None,
             },
             &[],
         )?;

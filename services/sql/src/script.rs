@@ -4,7 +4,7 @@ use thawline_core::table::{CatalogDefinition, ChangeMode, TableDefinition};
 use thawline_core::{Field, Location, Result, error};
 
 use crate::bind::{Binder, Relation};
-use crate::optimize::{find_ranges, prune, push_filters};
+use crate::optimize::{find_ranges, lower, prune, push_filters};
 use crate::plan::{Graph, NodeId, Plan, Rank, Sink, SortKey, Step, Store, View};
 use crate::syntax::Parser;
 use crate::syntax::ast::{self, Name, Statement};
@@ -137,9 +137,7 @@ fn bind_insert(
                     .suggest(&name.text, tables.iter().map(|table| &*table.name))
             },
         )?;
-    let relation = check_order(&insert.query)
-        .and_then(|()| binder.insert(insert, sink))
-        .map_err(|error| error.at(name.at))?;
+    let relation = binder.insert(insert, sink).map_err(|error| error.at(name.at))?;
     Ok(Served {
         name,
         comment: None,
@@ -150,22 +148,10 @@ fn bind_insert(
     })
 }
 
-fn check_order(query: &ast::Query) -> Result<()> {
-    if !query.order_by.is_empty() && query.limit.is_none() {
-        return Err(error!(
-            Unsupported,
-            "ORDER BY without LIMIT is not supported in a view, whose rows have no order"
-        )
-        .at(query.order_by[0].expr.at)
-        .with_hint("Add a LIMIT, or order when you read, with an index on the column."));
-    }
-    Ok(())
-}
-
 fn bind_view(binder: &mut Binder, view: &ast::View) -> Result<Relation> {
     let query = &view.query;
-    view.is_materialized.then(|| check_order(query)).transpose()?;
-    let mut relation = binder.relation(query)?;
+    let mut relation =
+        if view.is_materialized { binder.result(query)? } else { binder.relation(query)? };
     let names: Vec<_> = view.columns.iter().map(|(name, _)| name.clone()).collect();
     relation.rename(&names, view.name.at)?;
     positions(&relation, &names)?;
@@ -178,7 +164,15 @@ fn bind_view(binder: &mut Binder, view: &ast::View) -> Result<Relation> {
 fn optimize(binder: Binder, served: &[Served], warnings: &mut Vec<String>) -> Result<Plan> {
     let mut roots: Vec<_> = served.iter().map(|view| view.relation.node).collect();
     let mut graph = push_filters(&binder.graph, &mut roots)?;
+    // Filters must reach the joins and ranks before these can be told apart, and can go further after.
+    graph = push_filters(&lower(&graph, &mut roots)?, &mut roots)?;
+    warnings.extend(binder.warnings.clone());
     for (root, view) in roots.iter_mut().zip(served) {
+        if view.sink == Some(ChangeMode::Append) && graph[*root].is_updating {
+            return Err(error!(Unsupported, "the query updates its rows, and `{}` can only be appended to", view.name.text)
+                .at(view.name.at)
+                .with_hint("Use 'connector' = 'upsert-kafka' with a PRIMARY KEY, or 'format' = 'debezium-json'."));
+        }
         let keyed = enforce_key(&mut graph, *root, view, warnings)?;
         // Appended rows are published in the order of their arrival.
         let order = view.relation.order.clone().filter(|_| view.sink == Some(ChangeMode::Append));
@@ -186,16 +180,11 @@ fn optimize(binder: Binder, served: &[Served], warnings: &mut Vec<String>) -> Re
     }
     let mut graph = prune(&graph, &mut roots)?;
     binder.check_refusals(&graph)?;
-    let is_unbounded = |step: &Step| {
-        matches!(
-            if let Step::Log(inner) = step { inner } else { step },
-            Step::Rank(Rank { limit: None, .. })
-        )
-    };
+    let is_unbounded = |step: &Step| matches!(step.inner(), Step::Rank(Rank { limit: None, .. }));
     if graph.nodes.iter().any(|node| is_unbounded(&node.step)) {
         return Err(error!(
             Unsupported,
-            "ROW_NUMBER is supported only for Top-N and deduplication"
+            "ROW_NUMBER is supported only for Top-N and deduplication, or by ascending event time"
         )
         .with_hint("Filter on it in the query around it, as in WHERE row_number <= 10."));
     }
@@ -262,6 +251,7 @@ fn enforce_key(
             limit: Some(1),
             payload,
             with_rank: false,
+            has_one_sort_key: false,
             ttl_ms: None,
         }),
         &[root],

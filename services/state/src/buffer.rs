@@ -112,6 +112,14 @@ impl Buffer {
 
     #[inline]
     pub fn set(&mut self, (chunk, index): Place, value: Option<&[u8]>) {
+        // What came and went leaves nothing for a scan to pass over.
+        if value.is_none() && self.chunks[chunk][index].stored_bytes.is_none() {
+            self.chunks[chunk].remove(index);
+            if self.chunks[chunk].is_empty() && self.chunks.len() > 1 {
+                self.chunks.remove(chunk);
+            }
+            return;
+        }
         let range = value.map(|value| {
             match self.chunks[chunk][index].value.clone().filter(|old| old.len() >= value.len()) {
                 Some(old) => {
@@ -123,6 +131,19 @@ impl Buffer {
         });
         let entry = &mut self.chunks[chunk][index];
         (entry.value, entry.is_dirty) = (range, true);
+    }
+
+    /// Gives up the bytes that no entry uses any longer.
+    pub fn compact(&mut self) {
+        let old = std::mem::take(&mut self.arena);
+        let mut keep = |range: &mut Range<u32>| {
+            let start = self.arena.len() as u32;
+            self.arena.extend_from_slice(&old[range.start as usize..range.end as usize]);
+            *range = start..self.arena.len() as u32;
+        };
+        self.chunks.iter_mut().flatten().for_each(|entry| {
+            std::iter::once(&mut entry.sub).chain(&mut entry.value).for_each(&mut keep)
+        });
     }
 
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {

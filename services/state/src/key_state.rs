@@ -50,6 +50,7 @@ pub struct KeyState<'a> {
     share: Share,
     /// The buffer's size at which to check it against its limit again.
     check_at_bytes: usize,
+    compact_at_bytes: usize,
     node: usize,
     /// The table and the key, then room for a sub-key.
     path: Vec<u8>,
@@ -60,6 +61,7 @@ pub struct KeyState<'a> {
     scratch: Option<Scratch>,
     timers: Option<Sorter>,
     usage: Usage,
+    usage_before_key: Usage,
 }
 
 impl<'a> KeyState<'a> {
@@ -74,6 +76,7 @@ impl<'a> KeyState<'a> {
             spill,
             share: spill.budget.open_buffer(),
             check_at_bytes: 0,
+            compact_at_bytes: 0,
             node,
             path: layout::table(node).to_vec(),
             key_end: layout::TABLE_BYTES,
@@ -87,15 +90,17 @@ impl<'a> KeyState<'a> {
             scratch: None,
             timers: None,
             usage: Usage::default(),
+            usage_before_key: Usage::default(),
         }
     }
 
     /// Keys must come in ascending order.
     #[inline]
     pub fn begin(&mut self, key: &[u8]) {
+        self.usage_before_key = self.usage;
         self.path.truncate(layout::TABLE_BYTES);
         self.path.extend_from_slice(key);
-        self.key_end = self.path.len();
+        (self.key_end, self.check_at_bytes, self.compact_at_bytes) = (self.path.len(), 64 << 10, 0);
     }
 
     /// The store that may hold sub-keys of the current key from `sub` on.
@@ -228,6 +233,12 @@ impl<'a> KeyState<'a> {
         })
     }
 
+    /// Undoes all writes to a key that had no state before.
+    pub fn forget(&mut self) {
+        (self.usage, self.scratch) = (self.usage_before_key, None);
+        self.buffer.clear();
+    }
+
     /// Hands each changed entry to `write`, counts it, and empties the buffer.
     #[inline]
     fn drain(
@@ -259,6 +270,10 @@ impl<'a> KeyState<'a> {
 
     #[cold]
     fn check_size(&mut self) -> Result<()> {
+        if self.buffer.bytes() > self.compact_at_bytes {
+            self.buffer.compact();
+            self.compact_at_bytes = 2 * self.buffer.bytes();
+        }
         let bytes = self.buffer.bytes();
         match self.destination {
             Destination::Epoch(epoch) => epoch.check_room(bytes)?,

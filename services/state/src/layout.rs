@@ -3,7 +3,7 @@
 //! | Key | Holds |
 //! | --- | --- |
 //! | `0000`, name | the job's own records |
-//! | `0001`, node, time, shuffle key | a timer |
+//! | `0001`, node, time, shuffle key | a timer, by the machine's clock or by the node's watermark |
 //! | node + 2, hash, key, sub-key | an operator's state |
 //! | node + 2, key | a row of a view or an index |
 //!

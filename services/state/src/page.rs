@@ -57,13 +57,18 @@ pub struct Scan {
 }
 
 impl Scan {
+    /// Starts over, from the first bound up to but not including the second.
+    pub fn between(&mut self, range: [&[u8]; 2]) {
+        for (bound, bytes) in [&mut self.start, &mut self.end].into_iter().zip(range) {
+            bound.clear();
+            bound.extend_from_slice(bytes);
+        }
+        self.is_done = false;
+    }
+
     /// Starts over, at the sub-keys that begin with `prefix`.
     pub fn under(&mut self, prefix: &[u8]) {
-        for bound in [&mut self.start, &mut self.end] {
-            bound.clear();
-            bound.extend_from_slice(prefix);
-        }
+        self.between([prefix; 2]);
         self.end.push(AFTER_ALL);
-        self.is_done = false;
     }
 }

@@ -29,11 +29,13 @@ enum Member {
     Read(String, usize, Plan),
 }
 
+type Branches = Vec<Option<Vec<Member>>>;
+
 pub struct Reader {
     schema: Arc<Schema>,
     targets: Vec<Target>,
     /// For each [`Root`], the members of each of its branches. `None` for one that is no record.
-    roots: [Option<(bool, Vec<Option<Vec<Member>>>)>; 3],
+    roots: [Option<(bool, Branches)>; 3],
 }
 
 fn members(schema: &Schema, fields: &[(Vec<String>, usize)], targets: &[Target]) -> Vec<Member> {

@@ -54,8 +54,12 @@ impl Alarm {
 
 /// Deletes all of an operator's entries for the current key.
 pub fn clear(state: &mut KeyState) -> Result<()> {
+    clear_range(state, [&[], &[AFTER_ALL]])
+}
+
+pub fn clear_range(state: &mut KeyState, range: [&[u8]; 2]) -> Result<()> {
     let mut scan = Scan::default();
-    scan.under(&[]);
+    scan.between(range);
     while state.next_page(&mut scan, 1024)? {
         scan.page.iter().try_for_each(|(sub, value)| {
             state.assume(sub, Some(value));

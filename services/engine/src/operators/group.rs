@@ -21,6 +21,7 @@ pub struct Group<'a> {
     pub changes: u64,
     /// The records of all keys so far.
     pub records: u64,
+    pub late_rows: u64,
 }
 
 impl<'a> Group<'a> {
@@ -35,6 +36,7 @@ impl<'a> Group<'a> {
             now_ms,
             changes: 0,
             records: 0,
+            late_rows: 0,
         }
     }
 

@@ -11,6 +11,7 @@ mod publish;
 mod rank;
 mod shuffle;
 mod store;
+mod time;
 
 pub use group::Group;
 pub use shuffle::Shuffle;
@@ -34,6 +35,16 @@ pub trait Operator: Send {
 
     /// Applies one key's records to its state, and emits how the result changes.
     fn apply(&mut self, group: &mut Group, state: &mut KeyState, out: &mut dyn Emit) -> Result<()>;
+
+    /// Emits a key's whole result from its state. Only an aggregate is asked to.
+    fn emit_stored(
+        &mut self,
+        _key: &[u8],
+        _state: &mut KeyState,
+        _out: &mut dyn Emit,
+    ) -> Result<()> {
+        unreachable!("only an aggregate's result is read back")
+    }
 }
 
 /// Views and sinks keep their keys in order; all other state is spread by hash.
@@ -46,10 +57,10 @@ pub fn build(flow: &Dataflow, id: NodeId) -> Result<Box<dyn Operator>> {
     let input = &flow.nodes[node.inputs[0]];
     // Once state expires, a row may be inserted twice, or retracted after it is gone.
     let is_lossy = flow.nodes[..=id].iter().any(|node| node.step.has_ttl());
-    let (step, is_log) =
-        if let Step::Log(inner) = &node.step { (&**inner, true) } else { (&node.step, false) };
-    let is_updating = input.is_updating || is_log;
-    let (operator, ttl_ms): (Box<dyn Operator>, _) = match step {
+    let is_updating = node.inputs.iter().any(|input| flow.nodes[*input].is_updating)
+        || matches!(node.step, Step::Log(_));
+    let (operator, ttl_ms): (Box<dyn Operator>, _) = match node.step.inner() {
+        Step::Timed(step) => (time::build(step, is_updating, &flow.clocks[id], flow.zone)?, None),
         Step::Aggregate(step) => (
             Box::new(aggregate::Aggregate::new(step, is_updating, is_lossy, flow.zone)?),
             step.ttl_ms,
@@ -71,9 +82,15 @@ pub fn build(flow: &Dataflow, id: NodeId) -> Result<Box<dyn Operator>> {
         Step::Publish { key, width, is_upsert, .. } => {
             (Box::new(publish::Publish::new(key, *width, *is_upsert)), None)
         }
-        _ => unreachable!("{step:?} is not keyed"),
+        step => unreachable!("{step:?} is not keyed"),
     };
-    let operator = if is_log { Box::new(log::Log::new(operator)) } else { operator };
+    let operator: Box<dyn Operator> = match &node.step {
+        Step::Log(_) => Box::new(log::Log::new(operator)),
+        Step::Closing(step) => {
+            Box::new(time::Closing::new(step, operator, is_updating, &flow.clocks[id], flow.zone)?)
+        }
+        _ => operator,
+    };
     Ok(match ttl_ms {
         Some(ttl_ms) => Box::new(expiry::Expiring::new(operator, ttl_ms)),
         None => operator,
@@ -86,7 +103,8 @@ pub fn key_kinds(flow: &Dataflow, id: NodeId) -> Vec<Kind> {
     let columns = |columns: &[usize]| {
         columns.iter().map(|column| flow.nodes[inputs[0]].fields[*column].ty.kind.clone()).collect()
     };
-    match if let Step::Log(inner) = step { inner } else { step } {
+    match step.inner() {
+        Step::Timed(step) => step.inputs[0].keys.iter().map(|key| key.ty.kind.clone()).collect(),
         Step::Aggregate(step) => step.keys.iter().map(|key| key.ty.kind.clone()).collect(),
         Step::Rank(step) => step.partition.iter().map(|key| key.ty.kind.clone()).collect(),
         Step::Join(step) => step.keys.iter().map(|key| key.sides[0].ty.kind.clone()).collect(),

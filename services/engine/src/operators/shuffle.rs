@@ -13,11 +13,13 @@ pub struct Shuffle {
     is_hashed: bool,
     /// Put before each record's order, so that a log's changes are applied one by one.
     pub tick: Vec<u8>,
+    /// The rows that were left out for coming after their watermark.
+    pub late_rows: u64,
 }
 
 impl Shuffle {
     pub fn new(spill: &Spill, is_hashed: bool) -> Self {
-        Self { sorter: Sorter::new(spill), is_hashed, tick: Vec::new() }
+        Self { sorter: Sorter::new(spill), is_hashed, tick: Vec::new(), late_rows: 0 }
     }
 
     /// An operator later sees each key's records sorted by `order`.

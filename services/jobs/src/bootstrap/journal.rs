@@ -21,6 +21,8 @@ pub struct Journal {
     pub readings: Vec<Reading>,
     /// The rows read so far, and all that are known of.
     pub rows: (u64, u64),
+    /// Of the plan's clocked nodes, once all has been read.
+    pub watermarks_ms: Vec<i64>,
     pub loading: Loading,
     pub sst_files: Vec<usize>,
     pending: BTreeMap<NodeId, SavedSort>,
@@ -43,7 +45,7 @@ impl Journal {
 
     pub fn save(&mut self, engine: &mut Engine, spill: &Spill) -> Result<()> {
         self.readings.iter_mut().try_for_each(|reading| reading.save(spill))?;
-        self.pending = engine.save()?;
+        self.pending = engine.save(&mut self.loading)?;
         let draft = spill.directory.join("journal.draft");
         fs::write(&draft, stored::encode(self))?;
         fs::rename(draft, spill.directory.join(FILE))?;

@@ -21,7 +21,7 @@ use thawline_state::{BulkLoad, Epoch};
 use crate::control::Thread;
 use crate::definition::Version;
 use crate::stored::{self, Progress};
-use crate::{Job, now_ms};
+use crate::{Job, now_ms, time};
 
 const FIRST_ROUND: Duration = Duration::from_secs(3);
 const FIRST_ROUND_AFTER_A_KILL: Duration = Duration::from_millis(250);
@@ -54,7 +54,7 @@ impl Bootstrap<'_> {
             (self.is_resumed && error.code == Code::Storage, job.needs_rebuild());
         for (pin, table) in pins.iter_mut().zip(&job.tables) {
             let is_lost =
-                matches!(error.code, Code::NotFound | Code::Storage) && pin.has_expired(table);
+                matches!(error.code, Code::NotFound | Code::Storage) && pin.has_expired(table)?;
             if is_lost || needs_rebuild {
                 pin.forget_snapshot();
             }
@@ -161,6 +161,7 @@ impl Bootstrap<'_> {
             records: journal.readings.iter().map(|reading| reading.records).sum(),
             tables: journal.readings.into_iter().map(|reading| reading.standing).collect(),
             statistics: journal.loading.statistics,
+            watermarks_ms: journal.watermarks_ms,
             ..Progress::default()
         };
         let store = load.finish()?;
@@ -215,6 +216,11 @@ impl Bootstrap<'_> {
                 return Ok(false);
             }
         }
+        let tables: Vec<_> =
+            journal.readings.iter().map(|reading| reading.standing.clone()).collect();
+        journal.watermarks_ms =
+            time::watermarks_ms(job, &tables, &time::idle_in_history(job, &tables));
+        engine.advance_to(&journal.watermarks_ms);
         engine.load(load, &mut journal.loading, round, now_ms(), &|stage| {
             job.gauge.lock().phase = Phase::Building(stage);
             job.control.wait_to_work()

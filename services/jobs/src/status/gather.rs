@@ -1,11 +1,12 @@
 //! Fills a status in.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use thawline_hybrid::{Standing, Table};
 
 use super::*;
-use crate::Job;
+use crate::{Job, time};
 
 impl Job {
     pub fn state(&self) -> State {
@@ -46,6 +47,11 @@ impl Job {
         let state = self.state();
         let (published, current) = (self.published.load_full(), self.current());
         let statistics = published.as_ref().map(|published| &published.progress.statistics);
+        let watermarks: BTreeMap<_, _> = self
+            .plan
+            .clocked()
+            .zip(published.iter().flat_map(|published| &published.progress.watermarks_ms))
+            .collect();
         let operator = |(id, node): (usize, &thawline_sql::plan::Node)| {
             let statistics =
                 statistics.and_then(|statistics| statistics.get(&id)).cloned().unwrap_or_default();
@@ -59,6 +65,8 @@ impl Job {
                 kind: self.kinds[id],
                 rows: statistics.state.rows,
                 bytes: statistics.state.bytes,
+                late_rows: statistics.late_rows,
+                watermark: watermarks.get(&id).and_then(|at_ms| Watermark::at(**at_ms)),
                 hot_keys,
             })
         };
@@ -130,16 +138,14 @@ impl Job {
         let standings =
             published.map_or_else(unread, |published| published.progress.tables.clone());
         let status = |(index, standing): (usize, Standing)| {
-            Some(self.table_status(
-                self.tables.get(standing.scan)?,
-                standing,
-                &self.freshness.ends(index),
-            ))
+            Some(self.table_status(self.tables.get(standing.scan)?, standing, index))
         };
         standings.into_iter().enumerate().filter_map(status).collect()
     }
 
-    fn table_status(&self, table: &Table, mut standing: Standing, ends: &[i64]) -> TableStatus {
+    fn table_status(&self, table: &Table, mut standing: Standing, index: usize) -> TableStatus {
+        let (ends, is_timed) =
+            (self.freshness.ends(index), time::has_watermark(self, standing.scan));
         let count = ends.len().max(standing.partitions.len());
         let partition = |number: usize| {
             let partition = *standing.partition(number);
@@ -155,10 +161,16 @@ impl Job {
                 position: partition.position,
                 end,
                 lag: end - partition.position,
+                watermark: Watermark::at(standing.watermark_ms(number)).filter(|_| is_timed),
             }
         };
         let partitions: Vec<_> = (0..count).map(partition).collect();
+        let least = time::least([(index, &standing)].into_iter(), &self.freshness.idle.lock())
+            .filter(|_| is_timed);
         TableStatus {
+            watermark: least.and_then(|(at_ms, _)| Watermark::at(at_ms)),
+            holding_partition: least.and_then(|(_, holder)| holder),
+            outlier: standing.outlier,
             name: table.name().to_owned(),
             topic: table.topic_of(&standing).map(|topic| self.redactor.text(topic)),
             history: table.lake_name().map(|lake| self.redactor.text(&lake)),

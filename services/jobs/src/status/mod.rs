@@ -5,7 +5,9 @@ mod gather;
 use std::time::Instant;
 
 use serde::Serialize;
-use thawline_core::Error;
+use thawline_core::json::Shown;
+use thawline_core::table::NO_WATERMARK;
+use thawline_core::{Error, Kind, Value};
 use thawline_sql::plan::View;
 use utoipa::ToSchema;
 
@@ -155,7 +157,31 @@ pub struct TableStatus {
     pub skipped_records: u64,
     pub last_skipped: Vec<SkippedStatus>,
     pub lag: i64,
+    pub watermark: Option<Watermark>,
+    /// The partition whose watermark is the table's.
+    pub holding_partition: Option<usize>,
+    /// A record whose watermark lies more than two days ahead of its Kafka timestamp.
+    #[schema(value_type = Option<Object>)]
+    pub outlier: Option<thawline_hybrid::Outlier>,
     pub partitions: Vec<PartitionStatus>,
+}
+
+/// In ISO 8601 and UTC. A table that has ended shows the last moment of the year 9999.
+#[derive(Clone, Copy, ToSchema)]
+#[schema(value_type = String)]
+pub struct Watermark(pub i64);
+
+impl Watermark {
+    fn at(millis: i64) -> Option<Self> {
+        (millis > NO_WATERMARK / 2)
+            .then_some(Self(millis.clamp(-62_167_219_200_000, 253_402_300_799_999)))
+    }
+}
+
+impl Serialize for Watermark {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        Shown(&Value::Int(self.0 * 1_000), &Kind::TimestampLtz(3)).serialize(out)
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -166,6 +192,7 @@ pub struct PartitionStatus {
     /// The first offset that has not been applied.
     pub position: i64,
     pub end: i64,
+    pub watermark: Option<Watermark>,
     pub lag: i64,
 }
 
@@ -196,6 +223,8 @@ pub struct OperatorStatus {
     pub rows: i64,
     /// Their size before compression.
     pub bytes: i64,
+    pub late_rows: u64,
+    pub watermark: Option<Watermark>,
     pub hot_keys: Vec<HotKey>,
 }
 

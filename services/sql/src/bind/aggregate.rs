@@ -6,7 +6,8 @@ use thawline_expr::{Expr, call, cast, coerce};
 use super::Binder;
 use super::expression::place;
 use super::rank::no_arrival_order;
-use super::scope::{Grouping, Scope};
+use super::scope::{Grouping, Scope, TimeAttribute};
+use super::window::is_group_window;
 use crate::plan::{Aggregate, AggregateCall, Function, JoinKind, NodeId, Step};
 use crate::syntax::MAX_GROUPING_SETS;
 use crate::syntax::ast::{self, Form, Item, Modifiers, Select};
@@ -56,16 +57,30 @@ fn when(condition: Expr, value: Expr) -> Result<Expr> {
 }
 
 /// The calls of one aggregate step, as they are gathered.
-struct Calls {
-    calls: Vec<AggregateCall>,
+pub struct Calls {
+    pub calls: Vec<AggregateCall>,
     /// The output column of the first call.
-    first: usize,
+    pub first: usize,
     /// Whether a group may have no rows.
-    is_global: bool,
-    order: Option<Expr>,
+    pub is_global: bool,
+    pub order: Option<Expr>,
+}
+
+pub fn check_arity(name: &str, count: usize) -> Result<()> {
+    let (_, least, most) =
+        AGGREGATES.into_iter().find(|(known, ..)| *known == name).expect("it is an aggregate");
+    if (least..=most).contains(&count) {
+        Ok(())
+    } else {
+        bail!(InvalidSql, "{name} does not take {count} arguments")
+    }
 }
 
 impl Calls {
+    pub fn new(first: usize, order: Option<Expr>) -> Self {
+        Self { calls: Vec::new(), first, is_global: false, order }
+    }
+
     fn add(&mut self, function: Function, arg: Option<Expr>, distinct: bool, ty: Type) -> Expr {
         let counts_rows = function == Function::Count
             && !distinct
@@ -102,7 +117,7 @@ impl Calls {
         Ok(Expr::typed_call("$ELEMENTS", vec![rows, Expr::boolean(distinct)], ty))
     }
 
-    fn bind(
+    pub fn bind(
         &mut self,
         name: &str,
         mut args: Vec<Expr>,
@@ -138,6 +153,7 @@ impl Calls {
             }
         };
         Ok(match name {
+            _ if name.starts_with("GROUP") => bail!(InvalidSql, "{name} needs GROUP BY"),
             "COUNT" if args.is_empty() && distinct => {
                 bail!(InvalidSql, "COUNT(DISTINCT ...) needs a column")
             }
@@ -297,21 +313,11 @@ impl Binder<'_> {
         if found.is_empty() && select.group_by.is_empty() && select.having.is_none() {
             return Ok(());
         }
+        self.group_window(select, scope)?;
         let (keys, sets) = self.grouping_sets(select, scope)?;
         let mut bound = Vec::new();
         for (expr, name, modifiers) in found {
-            let (_, least, most) = AGGREGATES
-                .into_iter()
-                .find(|(known, ..)| known == name)
-                .expect("it is an aggregate");
-            if !(least..=most).contains(&expr.args.len()) {
-                return Err(error!(
-                    InvalidSql,
-                    "{name} does not take {} arguments",
-                    expr.args.len()
-                )
-                .at(expr.at));
-            }
+            check_arity(name, expr.args.len()).map_err(|error| error.at(expr.at))?;
             let filter = modifiers
                 .filter
                 .as_ref()
@@ -349,6 +355,20 @@ impl Binder<'_> {
             scope.relation.node =
                 self.pad_totals(scope.relation.node, &sets, keys.len(), &counts)?;
         }
+        // Windows come in the order in which they close.
+        let key_of = |wanted, bound: usize| {
+            let columns = scope
+                .relation
+                .columns
+                .iter()
+                .filter(|column| column.time == Some(wanted))
+                .map(|column| &column.expr);
+            let mut bounds =
+                columns.chain(scope.window.as_ref().map(|window| &window.columns[bound]));
+            bounds.find_map(|bound| keys.iter().position(|key| key == bound))
+        };
+        let end = key_of(TimeAttribute::WindowStart, 0).and(key_of(TimeAttribute::WindowEnd, 1));
+        scope.relation.order = end.map(|end| self.graph[scope.relation.node].column(end));
         let global_counts = (select.group_by.is_empty() && !is_padded).then_some(counts);
         self.move_correlation(scope, first_correlated);
         scope.grouping = Some(Grouping {
@@ -400,9 +420,16 @@ impl Binder<'_> {
             for choice in choices {
                 let mut indexes = Vec::new();
                 for expr in choice {
-                    let key = self.expression(group_key(expr, select, scope), scope)?;
-                    indexes.push(keys.iter().position(|known| *known == key).unwrap_or(keys.len()));
-                    keys.extend((!keys.contains(&key)).then_some(key));
+                    let bound = match &scope.window {
+                        Some(window) if is_group_window(expr) => window.columns.clone(),
+                        _ => vec![self.expression(group_key(expr, select, scope), scope)?],
+                    };
+                    for key in bound {
+                        indexes.push(
+                            keys.iter().position(|known| *known == key).unwrap_or(keys.len()),
+                        );
+                        keys.extend((!keys.contains(&key)).then_some(key));
+                    }
                 }
                 product.extend(sets.iter().map(|set| [&set[..], &indexes].concat()));
                 if product.len() > MAX_GROUPING_SETS {

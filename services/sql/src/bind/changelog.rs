@@ -1,15 +1,13 @@
 //! Binds `FROM_CHANGELOG` and `TO_CHANGELOG`.
 
-use std::collections::HashMap;
-
-use thawline_core::table::{Change, SourceColumn};
+use thawline_core::table::Change;
 use thawline_core::{Kind, Result, bail, error};
 use thawline_expr::{Expr, call, cast};
 
 use super::Binder;
 use super::rank::no_arrival_order;
 use super::scope::{Column, Relation};
-use crate::plan::{Changelog, Graph, NodeId, Step};
+use crate::plan::{Changelog, Detail, Step, log_of};
 use crate::syntax::ast::{ChangelogCall, Name};
 
 /// Each kind of change with a code for it. A side of `op_mapping` may list several, with commas.
@@ -178,7 +176,7 @@ impl Binder<'_> {
         }
         let has_order = input.order.is_some() || self.graph[input.node].is_updating;
         let input = input.materialize(&mut self.graph)?;
-        let log = log_of(&mut self.graph, input.node, &mut HashMap::new())?;
+        let log = log_of(&mut self.graph, input.node, Detail::Changes)?;
         let [change, order] =
             [0, 1].map(|column| self.graph[log].column(self.graph.width(input.node) + column));
         let cases = mapping(function)?
@@ -216,86 +214,4 @@ impl Binder<'_> {
             order: has_order.then_some(order),
         })
     }
-}
-
-/// Stands in a log for the order of rows that have none.
-fn no_order() -> Expr {
-    Expr::boolean(true)
-}
-
-/// A node that appends a row for every change of `id`: its columns, the kind of change, its order.
-fn log_of(graph: &mut Graph, id: NodeId, known: &mut HashMap<NodeId, NodeId>) -> Result<NodeId> {
-    if let Some(log) = known.get(&id) {
-        return Ok(*log);
-    }
-    let node = graph[id].clone();
-    let insert = code_of(Change::Insert);
-    let suffix = |graph: &Graph, log: NodeId| graph[log].columns().split_off(graph.width(log) - 2);
-    let log = match &node.step {
-        Step::Source { scan, .. } => {
-            let order = scan
-                .columns
-                .iter()
-                .position(|column| *column == SourceColumn::Order)
-                .map(|order| node.column(order));
-            graph
-                .project(id, [node.columns(), vec![insert], order.into_iter().collect()].concat())?
-        }
-        Step::Changelog(step) if step.is_complete => {
-            let columns = step.payload.iter().chain([&step.order, &step.change, &step.order]);
-            graph.project(
-                node.inputs[0],
-                columns.map(|column| graph[node.inputs[0]].column(*column)).collect(),
-            )?
-        }
-        Step::Changelog(step) => {
-            let input = &graph[node.inputs[0]];
-            let log = graph.project(
-                node.inputs[0],
-                [input.columns(), vec![insert, input.column(step.order)]].concat(),
-            )?;
-            graph.add(Step::Log(node.step.clone().into()), &[log])?
-        }
-        Step::Project(exprs) => {
-            let log = log_of(graph, node.inputs[0], known)?;
-            graph.project(log, [exprs.clone(), suffix(graph, log)].concat())?
-        }
-        Step::Filter(predicate) => {
-            let log = log_of(graph, node.inputs[0], known)?;
-            graph.filter(log, vec![predicate.clone()])?
-        }
-        Step::Unnest { .. } => {
-            let log = log_of(graph, node.inputs[0], known)?;
-            let unnested = graph.add(node.step.clone(), &[log])?;
-            let mut columns = graph[unnested].columns();
-            columns[graph.width(log) - 2..].rotate_left(2);
-            graph.project(unnested, columns)?
-        }
-        Step::Aggregate(_) | Step::Rank(_) => {
-            let log = log_of(graph, node.inputs[0], known)?;
-            if suffix(graph, log)[1].ty == no_order().ty {
-                return Err(no_arrival_order("TO_CHANGELOG of an aggregate or a Top-N"));
-            }
-            graph.add(Step::Log(node.step.clone().into()), &[log])?
-        }
-        Step::Log(_) => graph.project(
-            id,
-            [node.columns(), vec![insert, node.column(node.fields.len() - 1)]].concat(),
-        )?,
-        Step::Union => {
-            let logs = node
-                .inputs
-                .iter()
-                .map(|input| log_of(graph, *input, known))
-                .collect::<Result<Vec<_>>>()?;
-            if logs.iter().any(|log| suffix(graph, *log)[1].ty != suffix(graph, logs[0])[1].ty) {
-                return Err(no_arrival_order("TO_CHANGELOG of this UNION"));
-            }
-            graph.add(Step::Union, &logs)?
-        }
-        _ if node.is_updating => return Err(no_arrival_order("TO_CHANGELOG")),
-        _ => graph.project(id, [node.columns(), vec![insert, no_order()]].concat())?,
-    };
-    known.insert(id, log);
-    Ok(log)
 }

@@ -5,9 +5,9 @@ use thawline_core::{Code, Error, Kind, Result, bail, error};
 use thawline_expr::{Expr, Op, call, cast, coerce};
 
 use super::scope::{self, Scope, TimeAttribute};
-use super::{Binder, aggregate};
+use super::{Binder, aggregate, window};
+use crate::optimize::{CURRENT_WATERMARK, PLAIN_TIME};
 use crate::syntax::ast::{self, Form, Modifiers};
-use crate::syntax::needs_event_time;
 
 pub fn place(expr: &ast::Expr) -> (u32, u32) {
     (expr.at.line, expr.at.column)
@@ -42,6 +42,9 @@ impl Scope<'_> {
     pub fn time_attribute(&self, expr: &ast::Expr) -> Option<TimeAttribute> {
         match &expr.form {
             Form::Name(parts) => self.column(parts)?.time,
+            _ if expr.name().is_some_and(|name| name.ends_with("_ROWTIME")) => {
+                Some(TimeAttribute::Event)
+            }
             _ => (expr.name() == Some("PROCTIME")).then_some(TimeAttribute::Processing),
         }
     }
@@ -55,6 +58,10 @@ impl Binder<'_> {
             let ungrouped = self.expression(expr, scope);
             scope.grouping = grouping;
             match (scope.over_groups(ungrouped?), &expr.form) {
+                // Flink types it so.
+                (Some(key), _) if expr.name().is_some_and(|name| name.ends_with("_ROWTIME")) => {
+                    return Ok(Expr { ty: key.ty.or_null(), ..key });
+                }
                 (Some(key), _) if key.as_column().is_some() => return Ok(key),
                 // Grouping sets can make NULL the row whose field this is.
                 (Some(field), Form::Name(_)) => {
@@ -80,7 +87,16 @@ impl Binder<'_> {
     }
 
     fn form(&mut self, expr: &ast::Expr, scope: &mut Scope) -> Result<Expr> {
+        // An operator may stand where its first operand does, but is never a name or one of these calls.
+        let is_navigation = expr.name().map_or(matches!(expr.form, Form::Name(_)), |name| {
+            matches!(name, "FIRST" | "LAST") || aggregate::is_aggregate(name)
+        });
         match &expr.form {
+            _ if is_navigation
+                && let Some(found) = scope.navigated.get(&(place(expr), expr.name().is_some())) =>
+            {
+                Ok(found.clone())
+            }
             Form::Name(parts) => {
                 alias(parts, scope).cloned().map_or_else(|| scope.resolve(parts), Ok)
             }
@@ -99,7 +115,14 @@ impl Binder<'_> {
             }
             Form::Parameter(_) => bail!(InvalidSql, "a job's script takes no parameters"),
             Form::Cast { to, null_on_failure } => {
-                cast(self.expression(&expr.args[0], scope)?, to, *null_on_failure)
+                let value = cast(self.expression(&expr.args[0], scope)?, to, *null_on_failure)?;
+                // As in Flink, even a cast that changes nothing makes an event time a plain one.
+                let is_marked = !self.is_batch() && to.is_timestamp() && !value.is_constant();
+                Ok(if is_marked {
+                    Expr::typed_call(PLAIN_TIME, vec![value.clone()], value.ty)
+                } else {
+                    value
+                })
             }
             Form::Field(name) => scope::field(self.expression(&expr.args[0], scope)?, name),
             Form::SimpleCase => {
@@ -141,11 +164,10 @@ impl Binder<'_> {
                 "{name} is not an aggregate, so it takes no DISTINCT, FILTER or IGNORE NULLS"
             );
         }
-        let window = name.split('_').next().unwrap_or_default();
-        if matches!(window, "TUMBLE" | "HOP" | "SESSION") || name == "CURRENT_WATERMARK" {
-            return Err(needs_event_time(name));
-        }
         let args = self.expressions(&expr.args, scope)?;
+        if let Some(bound) = window::bound(name, &args, scope) {
+            return bound;
+        }
         let clock = match name {
             "NOW" | "CURRENT_TIMESTAMP" | "CURRENT_ROW_TIMESTAMP" | "PROCTIME" => {
                 Kind::TimestampLtz(3)
@@ -159,6 +181,20 @@ impl Binder<'_> {
                 return Ok(self.refusal(random(name).at(expr.at), Kind::Int.not_null()));
             }
             "UUID" => return Ok(self.refusal(random(name).at(expr.at), Kind::Char(36).not_null())),
+            "MATCH_ROWTIME" => {
+                return scope.match_time.clone().ok_or_else(|| {
+                    error!(
+                        InvalidSql,
+                        "MATCH_ROWTIME stands among the MEASURES of a pattern by event time"
+                    )
+                });
+            }
+            "CURRENT_WATERMARK"
+                if let [time] = &args[..]
+                    && !self.is_batch() =>
+            {
+                return Ok(Expr::typed_call(CURRENT_WATERMARK, args.clone(), time.ty.or_null()));
+            }
             "ROW_NUMBER" | "RANK" | "DENSE_RANK" | "LAG" | "LEAD" => {
                 bail!(InvalidSql, "{name} needs an OVER clause")
             }

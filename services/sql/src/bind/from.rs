@@ -6,9 +6,9 @@ use thawline_expr::{Expr, call};
 use super::Binder;
 use super::scope::{Column, Relation, Scope, TimeAttribute};
 use super::subquery::over_join;
-use crate::plan::{JoinKind, Step};
+use crate::plan::time::{Operation, Timed, TimedInput};
+use crate::plan::{JoinKind, NodeId, Step};
 use crate::syntax::ast::{self, Alias, Condition, From, JoinSide, Name, Source};
-use crate::syntax::needs_event_time;
 
 /// The `STATE_TTL` hint: a lifetime for each table alias that it names.
 type Ttls = [(String, Option<u64>)];
@@ -26,6 +26,11 @@ impl Binder<'_> {
                 return self.unnest(Relation::of(&self.graph, unit), from, false);
             }
             Source::Changelog(call) => self.changelog_function(call),
+            Source::Window(call) => self.window_function(call),
+            Source::Recognize(clause) => self.recognize(clause),
+            Source::AsOf(..) => {
+                Err(error!(Unsupported, "FOR SYSTEM_TIME AS OF stands on the right side of a join"))
+            }
             Source::Join(join) => self.join(join, ttls),
         };
         let relation = relation.map_err(|error| error.at(from.at))?;
@@ -57,6 +62,7 @@ impl Binder<'_> {
         let (mut right, mut conjuncts) = match &join.right.source {
             Source::Unnest { .. } => return self.join_unnest(left, join),
             Source::Query { query, is_lateral: true } => self.lateral(query, &left, &join.right)?,
+            Source::AsOf(table, _) => (self.from(table, ttls)?, Vec::new()),
             _ => (self.from(&join.right, ttls)?, Vec::new()),
         };
         right.columns.iter_mut().for_each(|column| column.expr = over_join(&column.expr, width));
@@ -73,14 +79,13 @@ impl Binder<'_> {
                 .with_hint("Give each an alias of its own."));
         }
         let shared = shared_columns(&join.condition, &left, &right, join.right.at)?;
-        let columns = [left.columns, right.columns].concat();
+        let (left_order, columns) = (left.order, [left.columns, right.columns].concat());
         for (left, right) in &shared {
             conjuncts
                 .push(call("=", vec![columns[*left].expr.clone(), columns[*right].expr.clone()])?);
         }
         let mut scope = Scope::new(Relation { node: left.node, columns, order: None }, None);
         if let Condition::On(condition) = &join.condition {
-            self.refuse_interval_join(condition, &scope)?;
             conjuncts.push(self.condition(condition, &mut scope)?);
             if scope.relation.node != left.node {
                 return Err(error!(Unsupported, "a subquery in ON is not supported")
@@ -114,18 +119,19 @@ impl Binder<'_> {
             JoinSide::Left | JoinSide::Right => JoinKind::Left,
             JoinSide::Full => JoinKind::Full,
         };
-        let node = self.graph.join(
-            kind,
-            inputs,
-            conjuncts.iter().map(|conjunct| conjunct.map_columns(place)).collect(),
-            ttls_ms,
-        )?;
+        let conjuncts = conjuncts.iter().map(|conjunct| conjunct.map_columns(place)).collect();
+        let (node, order) = match &join.right.source {
+            Source::AsOf(_, time) => {
+                (self.temporal_join(join.side, inputs, conjuncts, time, &mut scope)?, left_order)
+            }
+            _ => (self.graph.join(kind, inputs, conjuncts, ttls_ms)?, None),
+        };
         let joined: Vec<_> =
             (0..total).map(|column| self.graph[node].column(place(column))).collect();
         let mut columns = scope.relation.columns;
         columns.iter_mut().for_each(|column| column.expr = column.expr.inline(&joined));
         merge_shared(&mut columns, &shared, join.side)?;
-        let relation = Relation { node, columns, order: None };
+        let relation = Relation { node, columns, order };
         // A later outer join must pad the merged columns, not compute them from padding.
         if shared.is_empty() { Ok(relation) } else { relation.materialize(&mut self.graph) }
     }
@@ -224,33 +230,34 @@ impl Binder<'_> {
         relation.materialize(&mut self.graph)
     }
 
-    /// Flink runs a join that is bounded in event time by other rules than a regular join's.
-    pub(super) fn refuse_interval_join(&self, condition: &ast::Expr, scope: &Scope) -> Result<()> {
-        let mut bounds = 0;
-        for conjunct in condition.conjuncts() {
-            let mut times = Vec::new();
-            conjunct.visit(&mut |part| {
-                if let ast::Form::Name(parts) = &part.form {
-                    times.extend(
-                        scope
-                            .column(parts)
-                            .filter(|column| column.time == Some(TimeAttribute::Event))
-                            .map(|column| &column.table),
-                    );
-                }
-            });
-            bounds |= match conjunct.name() {
-                _ if times.iter().all(|table| *table == times[0]) => 0,
-                Some("BETWEEN" | "=") => 2,
-                Some("<" | "<=" | ">" | ">=") => bounds + 1,
-                _ => 0,
-            };
+    fn temporal_join(
+        &mut self,
+        side: JoinSide,
+        inputs: [NodeId; 2],
+        conjuncts: Vec<Expr>,
+        time: &ast::Expr,
+        scope: &mut Scope,
+    ) -> Result<NodeId> {
+        self.needs_stream("a temporal join")?;
+        if scope.time_attribute(time) == Some(TimeAttribute::Processing) {
+            return Err(super::window::by_processing_time("a temporal join").at(time.at));
         }
-        if bounds >= 2 {
-            Err(needs_event_time("an interval join").at(condition.at))
-        } else {
-            Ok(())
+        let kind = match side {
+            JoinSide::Inner => JoinKind::Inner,
+            JoinSide::Left => JoinKind::Left,
+            _ => bail!(Unsupported, "a temporal join is an inner or a left join"),
+        };
+        let (time, widths) =
+            (self.expression(time, scope)?, inputs.map(|input| self.graph.width(input)));
+        if time.columns().last().is_none_or(|last| *last >= widths[0]) {
+            bail!(InvalidSql, "FOR SYSTEM_TIME AS OF takes the event time of the left side");
         }
+        let sides = vec![
+            TimedInput::new(Vec::new(), Some(time), widths[0]),
+            TimedInput::new(Vec::new(), None, widths[1]),
+        ];
+        let operation = Operation::Temporal { kind, condition: Expr::all(conjuncts) };
+        self.graph.add(Step::Timed(Timed { inputs: sides, operation, is_local: false }), &inputs)
     }
 }
 

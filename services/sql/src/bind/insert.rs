@@ -29,7 +29,7 @@ impl Binder<'_> {
             return Err(error!(Unsupported, "writing the metadata column `{}` is not supported", column.name.text)
                 .with_hint("Declare it METADATA VIRTUAL, or list the other columns after the table's name."));
         }
-        let mut query = self.relation(&insert.query)?;
+        let mut query = self.result(&insert.query)?;
         let names: Vec<_> = sink.columns.iter().map(|column| column.name.as_str()).collect();
         if let Some(unknown) = insert.columns.iter().find(|listed| !names.contains(&&*listed.text))
         {
@@ -62,9 +62,9 @@ impl Binder<'_> {
             let (from, to) = (value.ty.kind.clone(), &field.ty.kind);
             let is_alike = from.is_text() == to.is_text()
                 && comparable(&mut [value.clone(), Expr::null(to.clone())]).is_ok();
-            if !is_alike
-                && !(from.is_nested() && to.is_nested())
-                && from != thawline_core::Kind::Null
+            if !(is_alike
+                || from.is_nested() && to.is_nested()
+                || from == thawline_core::Kind::Null)
             {
                 return Err(error!(
                     InvalidSql,
@@ -92,10 +92,6 @@ impl Binder<'_> {
                 query.node = self.graph.filter(query.node, vec![check])?;
             }
             columns.push(Column::new(&field.name, value));
-        }
-        if sink.change_mode() == ChangeMode::Append && self.graph[query.node].is_updating {
-            return Err(error!(Unsupported, "the query updates its rows, and `{name}` can only be appended to")
-                .with_hint("Use 'connector' = 'upsert-kafka' with a PRIMARY KEY, or 'format' = 'debezium-json'."));
         }
         Relation { columns, ..query }.materialize(&mut self.graph)
     }

@@ -5,15 +5,19 @@ mod changelog;
 mod expression;
 mod from;
 mod insert;
+mod over;
+mod pattern;
 mod rank;
 mod scope;
 mod select;
 mod set;
 mod subquery;
 mod table;
+mod window;
 
 use std::collections::BTreeMap;
 
+pub use rank::no_arrival_order;
 pub use scope::{Column, Relation};
 pub use select::Selected;
 use thawline_core::{Error, Result, Type};
@@ -37,12 +41,24 @@ pub struct Binder<'a> {
     /// Set for a reader's query, which sees one moment and follows SQL's batch rules.
     pub resolver: Option<Resolver<'a>>,
     pub typed_parameters: &'a [(usize, thawline_core::Kind)],
+    pub warnings: Vec<String>,
     refusals: Vec<Error>,
 }
 
 impl Binder<'_> {
     fn is_batch(&self) -> bool {
         self.resolver.is_some()
+    }
+
+    fn needs_stream(&self, what: &str) -> Result<()> {
+        if !self.is_batch() {
+            return Ok(());
+        }
+        Err(thawline_core::error!(
+            Unsupported,
+            "{what} is not supported in a query, which reads one moment"
+        )
+        .with_hint("Define it as a view of the job, or use GROUP BY in a subquery."))
     }
 
     /// A value that cannot be computed. That matters only if a view turns out to use it, so a

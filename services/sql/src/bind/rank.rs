@@ -8,7 +8,6 @@ use super::scope::{Column, Scope, TimeAttribute};
 use super::{Binder, Selected};
 use crate::plan::{Rank, SortKey, Step};
 use crate::syntax::ast::{self, Form, Name, Query, Window};
-use crate::syntax::needs_event_time;
 
 pub fn window_calls<'a>(exprs: &[&'a ast::Expr]) -> Vec<&'a ast::Expr> {
     let mut calls = Vec::new();
@@ -54,33 +53,12 @@ impl Binder<'_> {
         named: &[(Name, Window)],
         scope: &mut Scope,
     ) -> Result<()> {
-        let Form::Call(name, modifiers) = &expr.form else {
-            unreachable!("only calls have windows")
-        };
-        match name.as_str() {
-            "ROW_NUMBER" if expr.args.is_empty() && modifiers.filter.is_none() => {}
-            "ROW_NUMBER" => bail!(InvalidSql, "ROW_NUMBER takes no arguments and no FILTER"),
-            "RANK" | "DENSE_RANK" => {
-                return Err(
-                    error!(Unsupported, "{name} is not supported").with_hint("Use ROW_NUMBER.")
-                );
-            }
-            _ if self.is_batch() => {
-                return Err(error!(Unsupported, "{name} OVER is not supported")
-                    .with_hint("Use GROUP BY in a subquery, and join it."));
-            }
-            _ => return Err(needs_event_time(&format!("{name} OVER"))),
-        }
-        let mut window = modifiers.over.clone().unwrap_or_default();
-        if let Some(base) = &window.base {
-            let found = named
-                .iter()
-                .find(|(name, defined)| name.text == base.text && defined.base.is_none());
-            let (_, base) = found.ok_or_else(|| {
-                error!(InvalidSql, "there is no window `{}`", base.text).at(base.at)
-            })?;
-            window.partition_by.splice(..0, base.partition_by.clone());
-            window.order_by.splice(..0, base.order_by.clone());
+        let window = super::over::resolve(expr, named)?;
+        if !expr.args.is_empty()
+            || window.frame.is_some()
+            || matches!(&expr.form, Form::Call(_, modifiers) if modifiers.filter.is_some())
+        {
+            bail!(InvalidSql, "ROW_NUMBER takes no arguments, no FILTER and no frame");
         }
         let partition = self.expressions(&window.partition_by, scope)?;
         let order = window
@@ -88,18 +66,15 @@ impl Binder<'_> {
             .iter()
             .map(|sort| self.sort_key(sort, scope, None))
             .collect::<Result<_>>()?;
-        let by_event_time = match &window.order_by[..] {
+        let latest_wins_ties = match &window.order_by[..] {
             [] => bail!(InvalidSql, "ROW_NUMBER needs an ORDER BY"),
-            [only] => (scope.time_attribute(&only.expr) == Some(TimeAttribute::Event))
-                .then_some(only.descending),
-            _ => None,
+            [only] => {
+                only.descending && scope.time_attribute(&only.expr) == Some(TimeAttribute::Event)
+            }
+            _ => false,
         };
-        if by_event_time == Some(false) {
-            return Err(needs_event_time("keeping the first rows by event time")
-                .with_hint("Order by CAST(time AS TIMESTAMP(3)), which keeps late rows too."));
-        }
         // Among equal event times, Flink's deduplication keeps the row that came last.
-        let rank = self.rank(scope, partition, order, by_event_time.is_some())?;
+        let rank = self.rank(scope, partition, order, (latest_wins_ties, false))?;
         scope.computed.insert(place(expr), rank);
         Ok(())
     }
@@ -110,8 +85,9 @@ impl Binder<'_> {
         scope: &mut Scope,
         mut partition: Vec<Expr>,
         mut order: Vec<SortKey>,
-        latest_wins_ties: bool,
+        (latest_wins_ties, is_limit): (bool, bool),
     ) -> Result<Expr> {
+        let has_one_sort_key = order.len() == 1 && !is_limit;
         partition.extend(self.correlation_keys(scope)?);
         let arrival = scope
             .relation
@@ -129,6 +105,7 @@ impl Binder<'_> {
             limit: None,
             payload: (0..width).collect(),
             with_rank: true,
+            has_one_sort_key,
             ttl_ms: self.settings.ttl_ms,
         };
         scope.relation.node = self.graph.add(Step::Rank(rank), &[scope.relation.node])?;
@@ -160,7 +137,7 @@ impl Binder<'_> {
         };
         let Selected { relation, correlation, order_by, .. } = self.settle(selected)?;
         let mut scope = Scope { correlation, ..Scope::new(relation, outer) };
-        let rank = self.rank(&mut scope, Vec::new(), order_by.clone(), false)?;
+        let rank = self.rank(&mut scope, Vec::new(), order_by.clone(), (false, true))?;
         let mut bounds = vec![call("<=", vec![rank.clone(), Expr::integer(last)])?];
         if offset > 0 {
             bounds.push(call(">", vec![rank, Expr::integer(offset)])?);

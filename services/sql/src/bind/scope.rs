@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use thawline_core::{Error, Kind, Location, Result, error};
 use thawline_expr::{Expr, Op};
 
+use super::window::GroupWindow;
 use crate::plan::{Graph, NodeId};
 use crate::syntax::ast::{Alias, Name};
 
@@ -12,6 +13,8 @@ use crate::syntax::ast::{Alias, Name};
 pub enum TimeAttribute {
     Processing,
     Event,
+    WindowStart,
+    WindowEnd,
 }
 
 #[derive(Clone, Debug)]
@@ -158,6 +161,10 @@ pub struct Scope<'a> {
     pub computed: HashMap<(u32, u32), Expr>,
     /// Select-list names, which `HAVING`, `QUALIFY` and `ORDER BY` may use.
     pub aliases: Vec<Column>,
+    pub window: Option<GroupWindow>,
+    /// In a pattern: what each name, and each call over its rows, stands for.
+    pub navigated: HashMap<((u32, u32), bool), Expr>,
+    pub match_time: Option<Expr>,
 }
 
 #[derive(Clone)]
@@ -177,6 +184,9 @@ impl<'a> Scope<'a> {
             grouping: None,
             computed: HashMap::new(),
             aliases: Vec::new(),
+            window: None,
+            navigated: HashMap::new(),
+            match_time: None,
         }
     }
 

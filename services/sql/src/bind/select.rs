@@ -48,6 +48,24 @@ impl Binder<'_> {
     /// A query that refers to nothing around it.
     pub fn relation(&mut self, query: &Query) -> Result<Relation> {
         let selected = self.query(query, None)?;
+        self.finish(selected, query)
+    }
+
+    /// A query whose rows are stored or published.
+    pub fn result(&mut self, query: &Query) -> Result<Relation> {
+        let selected = self.query(query, None)?;
+        if !selected.order_by.is_empty() && query.limit.is_none() {
+            return Err(error!(
+                Unsupported,
+                "ORDER BY without LIMIT is not supported in a view, except by ascending event time"
+            )
+            .at(query.order_by.first().map_or(query.at, |sort| sort.expr.at))
+            .with_hint("Add a LIMIT, or order when you read, with an index on the column."));
+        }
+        self.finish(selected, query)
+    }
+
+    fn finish(&mut self, selected: Selected, query: &Query) -> Result<Relation> {
         self.settle(selected)?
             .relation
             .materialize(&mut self.graph)
@@ -55,7 +73,10 @@ impl Binder<'_> {
     }
 
     pub(super) fn query(&mut self, query: &Query, outer: Option<&Scope>) -> Result<Selected> {
-        let selected = self.unlimited(query, outer)?;
+        let mut selected = self.unlimited(query, outer)?;
+        if query.limit.is_none() && outer.is_none() && !self.is_batch() {
+            self.sort_by_event_time(&mut selected)?;
+        }
         self.limit(selected, query, outer).map_err(|error| error.at(query.at))
     }
 
@@ -165,10 +186,14 @@ impl Binder<'_> {
             None => {}
         }
         if !windows.is_empty() {
-            windows.into_iter().try_for_each(|call| {
-                self.row_number(call, &select.windows, &mut scope)
-                    .map_err(|error| error.at(call.at))
-            })?;
+            if windows.iter().all(|call| call.name() == Some("ROW_NUMBER")) {
+                for call in windows {
+                    self.row_number(call, &select.windows, &mut scope)
+                        .map_err(|error| error.at(call.at))?;
+                }
+            } else {
+                self.over(&windows, &select.windows, &mut scope)?;
+            }
             scope.aliases = self.items(&select.items, &mut scope)?;
         }
         if let Some(condition) = &select.qualify {
@@ -195,7 +220,6 @@ impl Binder<'_> {
 
     /// `WHERE`, `HAVING` or `QUALIFY`.
     fn filter(&mut self, condition: &ast::Expr, scope: &mut Scope) -> Result<()> {
-        self.refuse_interval_join(condition, scope)?;
         let has_subquery = |conjunct: &&ast::Expr| {
             let mut found = false;
             conjunct.visit(&mut |part| {
@@ -271,7 +295,9 @@ impl Binder<'_> {
                 name,
                 table: None,
                 needs_table: false,
-                time: column.time.filter(|_| scope.grouping.is_none()),
+                time: column
+                    .time
+                    .filter(|_| scope.grouping.is_none() || scope.relation.order.is_some()),
                 ..column.clone()
             };
         }

@@ -2,16 +2,34 @@
 
 use thawline_core::table::{ChangeMode, Metadata, ORDER_TYPE, Scan, SourceColumn, TableDefinition};
 use thawline_core::{Field, Kind, Result, error};
-use thawline_expr::{Expr, cast};
+use thawline_expr::{Expr, call, cast};
 
 use super::Binder;
 use super::scope::{Column, Relation, Scope, TimeAttribute, unknown_column};
+use crate::optimize::EVENT_TIME;
 use crate::plan::{Changelog, Step};
 use crate::syntax::ast::{Name, Origin, Table, TableColumn};
 
 impl Binder<'_> {
     pub fn table(&mut self, table: &Table) -> Result<(TableDefinition, Relation)> {
         let definition = define(table)?;
+        // The source evaluates the watermark, and its columns must be there to bind that.
+        let (relation, watermark) = self.source(table, &definition, None)?;
+        let (relation, _) = if watermark.is_some() {
+            self.source(table, &definition, watermark)?
+        } else {
+            (relation, None)
+        };
+        Ok((definition, relation))
+    }
+
+    /// Also gives the watermark, over the source's columns.
+    fn source(
+        &mut self,
+        table: &Table,
+        definition: &TableDefinition,
+        watermark: Option<Expr>,
+    ) -> Result<(Relation, Option<Expr>)> {
         let mode = definition.change_mode();
         let mut fields = definition.columns.clone();
         let mut columns: Vec<_> = (0..fields.len()).map(SourceColumn::Declared).collect();
@@ -26,11 +44,14 @@ impl Binder<'_> {
             Field::new("$order", ORDER_TYPE),
         ]);
         columns.extend([SourceColumn::Change, SourceColumn::Order]);
+        fields.extend(watermark.iter().map(|_| Field::new("$watermark", Kind::BigInt.not_null())));
+        columns.extend(watermark.iter().map(|_| SourceColumn::Watermark));
         let key = (!definition.primary_key.is_empty()).then(|| definition.primary_key.clone());
         let scan = Scan { table: definition.name.clone(), columns, wanted: vec![Vec::new()] };
         let unique_key = key.clone().filter(|_| mode == ChangeMode::Static);
-        let mut node =
-            self.graph.add(Step::Source { scan, fields, unique_key, mention: 0 }, &[])?;
+        let mut node = self
+            .graph
+            .add(Step::Source { scan, fields, unique_key, mention: 0, watermark }, &[])?;
         if matches!(mode, ChangeMode::Upsert | ChangeMode::Retract) {
             let (payload, is_complete) = ((0..change).collect(), mode == ChangeMode::Retract);
             let ttl_ms = self.settings.ttl_ms.filter(|_| mode == ChangeMode::Upsert);
@@ -48,7 +69,8 @@ impl Binder<'_> {
             )?;
         }
         let mut stored = self.graph[node].columns();
-        let order = stored.pop().filter(|_| mode != ChangeMode::Static);
+        let order =
+            stored.drain(change..).take(2).next_back().filter(|_| mode != ChangeMode::Static);
         let mut scope = Scope::new(Relation { node, columns: Vec::new(), order }, None);
         let mut next_declared = stored[..declared].iter().cloned();
         for column in &table.columns {
@@ -77,20 +99,32 @@ impl Binder<'_> {
                 );
             }
         }
+        let mut watermark = None;
         if let Some((name, strategy)) = &table.watermark {
             let position = scope.relation.position(name)?;
-            let is_time = scope.relation.columns[position].expr.ty.kind.is_timestamp();
-            if !is_time
-                || strategy.name() != Some("SOURCE_WATERMARK")
-                    && !self.expression(strategy, &mut scope)?.ty.kind.is_timestamp()
-            {
+            let time = scope.relation.columns[position].expr.clone();
+            let strategy = match strategy.name() {
+                Some("SOURCE_WATERMARK") => self.refusal(
+                    error!(Unsupported, "SOURCE_WATERMARK is not supported")
+                        .at(strategy.at)
+                        .with_hint("Write WATERMARK FOR ts AS ts - INTERVAL '5' SECOND."),
+                    time.ty.clone(),
+                ),
+                _ => self.expression(strategy, &mut scope)?,
+            };
+            if !time.ty.kind.is_timestamp() || !strategy.ty.kind.is_timestamp() {
                 return Err(
                     error!(InvalidSql, "a WATERMARK and its column must be timestamps").at(name.at)
                 );
             }
-            scope.relation.columns[position].time = Some(TimeAttribute::Event);
+            watermark = Some(call("$MILLIS", vec![strategy])?);
+            let column = &mut scope.relation.columns[position];
+            (column.expr, column.time) = (
+                Expr::typed_call(EVENT_TIME, vec![time.clone()], time.ty),
+                Some(TimeAttribute::Event),
+            );
         }
-        Ok((definition, scope.relation.materialize(&mut self.graph)?))
+        Ok((scope.relation.materialize(&mut self.graph)?, watermark))
     }
 
     fn metadata(

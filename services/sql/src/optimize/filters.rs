@@ -9,6 +9,7 @@ use thawline_core::{Result, Value};
 use thawline_expr::Expr;
 
 use super::comparison;
+use crate::plan::time::{Shape, Window};
 use crate::plan::{Graph, Join, JoinKind, NodeId, Rank, Step};
 
 pub fn push_filters(old: &Graph, roots: &mut [NodeId]) -> Result<Graph> {
@@ -29,8 +30,7 @@ fn shared_nodes(graph: &Graph, roots: &[NodeId]) -> Vec<bool> {
     // completes them.
     let mut awaits_filter = Vec::new();
     for node in &graph.nodes {
-        let step = if let Step::Log(inner) = &node.step { inner } else { &node.step };
-        awaits_filter.push(match step {
+        awaits_filter.push(match node.step.inner() {
             Step::Rank(rank) => rank.limit.is_none(),
             Step::Join(join) if join.kind == JoinKind::Inner => {
                 join.keys.is_empty() || node.inputs.iter().any(|input| awaits_filter[*input])
@@ -118,7 +118,9 @@ impl Pusher<'_> {
                 movable(&mut conjuncts, true, |conjunct| through(conjunct, exprs))
             }
             Step::Union => std::mem::take(&mut conjuncts),
-            Step::Weigh(_) | Step::Unnest { .. } => {
+            Step::Weigh(_)
+            | Step::Unnest { .. }
+            | Step::Window(Window { shape: Shape::Grid(_), .. }) => {
                 let columns = self.old[node.inputs[0]].columns();
                 movable(&mut conjuncts, false, |conjunct| through(conjunct, &columns))
             }
@@ -159,10 +161,13 @@ impl Pusher<'_> {
                 (!is_padded && conjunct.columns().iter().all(|column| own.contains(column)))
                     .then(|| conjunct.map_columns(|column| column - first))
             });
-            // An equality that can fail, such as `a.x + 1 = b.y`, is still the key of a join below.
+            // An equality that can fail, such as `a.x + 1 = b.y`, is still the key of a join below, and
+            // a comparison of times may be its interval.
             let is_cross_join = matches!(&self.old[*input].step, Step::Join(below) if below.kind == JoinKind::Inner);
             let is_own_equality = |conjunct: &mut Expr| {
-                conjunct.name() == Some("=")
+                (conjunct.name() == Some("=")
+                    || conjunct.args.len() == 2
+                        && conjunct.args.iter().all(|arg| arg.ty.kind.is_timestamp()))
                     && conjunct.args.iter().all(|arg| !arg.is_constant())
                     && conjunct.columns().iter().all(|c| own.contains(c))
             };

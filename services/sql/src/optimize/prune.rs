@@ -4,9 +4,10 @@
 use std::collections::BTreeSet;
 
 use thawline_core::Result;
-use thawline_core::table::Change;
+use thawline_core::table::{Change, SourceColumn};
 use thawline_expr::{Expr, call};
 
+use crate::plan::time::TimedInput;
 use crate::plan::{Graph, JoinKind, Node, NodeId, Step};
 
 type Columns = BTreeSet<usize>;
@@ -78,9 +79,16 @@ fn narrow(
     let is_wanted = |column| wanted.contains(&column);
     let mut needs = Columns::new();
     match step {
-        Step::Source { scan, fields, unique_key, .. } => {
-            keep(&mut scan.columns, is_wanted);
-            keep(fields, is_wanted);
+        Step::Source { scan, fields, unique_key, watermark, .. } => {
+            watermark.take_if(|_| {
+                !wanted.iter().any(|column| scan.columns[*column] == SourceColumn::Watermark)
+            });
+            kept.extend(watermark.iter().flat_map(Expr::columns));
+            *watermark = watermark
+                .take()
+                .map(|expr| expr.map_columns(|column| kept.range(..column).count()));
+            keep(&mut scan.columns, |column| kept.contains(&column));
+            keep(fields, |column| kept.contains(&column));
             *unique_key = unique_key.take().and_then(|key| {
                 key.iter().map(|column| kept.iter().position(|kept| kept == column)).collect()
             });
@@ -122,6 +130,27 @@ fn narrow(
             needs[0].extend(input_widths[0] - 2..input_widths[0]);
             return (kept, needs);
         }
+        Step::Window(_) => unreachable!("windows have been lowered"),
+        Step::Closing(step) => {
+            let (kept, mut needs) = narrow(&mut step.inner, wanted, width, input_widths);
+            needs
+                .iter_mut()
+                .zip(&step.lateness)
+                .for_each(|(needs, own)| needs.extend(own.iter().flat_map(Expr::columns)));
+            return (kept, needs);
+        }
+        Step::Timed(step) => {
+            let mut first = if step.emits_keys() { step.inputs[0].keys.len() } else { 0 };
+            kept.extend((0..first).chain(width - step.added_fields().len()..width));
+            let narrow_input = |input: &mut TimedInput| {
+                let own = first;
+                first += input.payload.len();
+                keep(&mut input.payload, |column| is_wanted(own + column));
+                let computed: Columns = input.exprs_mut().flat_map(|expr| expr.columns()).collect();
+                computed.into_iter().chain(input.payload.iter().copied()).collect()
+            };
+            return (kept, step.inputs.iter_mut().map(narrow_input).collect());
+        }
         Step::Join(join) => {
             let left_width = join.payloads[0].len();
             let mut stored: Columns = wanted
@@ -160,6 +189,19 @@ fn restate(step: &mut Step, inputs: &[Moved]) {
     };
     match step {
         Step::Log(inner) => return restate(inner, inputs),
+        Step::Closing(step) => {
+            for (own, input) in step.lateness.iter_mut().zip(inputs) {
+                *own = own.each_ref().map(|expr| input.restate(expr));
+            }
+            return restate(&mut step.inner, inputs);
+        }
+        Step::Timed(step) => {
+            for (own, input) in step.inputs.iter_mut().zip(inputs) {
+                move_all(&mut own.payload, input);
+                own.exprs_mut().for_each(|expr| *expr = input.restate(expr));
+            }
+            return;
+        }
         Step::Join(join) => {
             for (side, input) in inputs.iter().enumerate() {
                 move_all(&mut join.payloads[side], input);

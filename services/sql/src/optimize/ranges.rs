@@ -67,6 +67,8 @@ pub fn find_ranges(nodes: &mut [Node], zone: Zone) {
             Step::Project(exprs) => {
                 each(&|ranges| restate(ranges, |column| exprs[column].as_column()))
             }
+            // Every row moves the watermark, wanted or not.
+            Step::Source { watermark: Some(_), .. } => continue,
             Step::Source { scan, .. } => {
                 let declared = |column: usize| {
                     if let SourceColumn::Declared(index) = scan.columns[column] {

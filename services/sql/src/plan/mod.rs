@@ -4,9 +4,12 @@
 //! cannot reinterpret stored bytes. Changes here must still read what earlier releases wrote.
 
 mod graph;
+mod log;
 mod properties;
+pub mod time;
 
 pub use graph::Graph;
+pub use log::{Detail, cause_watermark, log_of};
 use serde::{Deserialize, Serialize};
 use thawline_core::table::Scan;
 use thawline_core::{Field, Type};
@@ -64,6 +67,9 @@ pub enum Step {
         unique_key: Option<Vec<usize>>,
         /// Sets apart the mentions of one view in a query, so that each is read by its own key.
         mention: usize,
+        /// The watermark that each row gives rise to, in milliseconds.
+        #[serde(default)]
+        watermark: Option<Expr>,
     },
     Values {
         rows: Vec<Vec<Expr>>,
@@ -86,6 +92,9 @@ pub enum Step {
     /// Feeds a log to a keyed step one change at a time, and logs what that step emits. A log has a
     /// table's columns, then the kind of change and its order.
     Log(Box<Step>),
+    Window(time::Window),
+    Closing(time::Closing),
+    Timed(time::Timed),
     /// Stores rows in the order of `key`, for readers.
     Store {
         key: Vec<usize>,
@@ -194,6 +203,9 @@ pub struct Rank {
     pub limit: Option<u64>,
     pub payload: Vec<usize>,
     pub with_rank: bool,
+    /// Whether the script gave only the first of `order`, and arrival breaks its ties.
+    #[serde(skip)]
+    pub has_one_sort_key: bool,
     pub ttl_ms: Option<u64>,
 }
 
@@ -236,11 +248,10 @@ impl Step {
     /// Every expression over the step's first input, or for a join, over either input.
     pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
-            Self::Source { .. }
-            | Self::Union
-            | Self::Changelog(_)
-            | Self::Store { .. }
-            | Self::Publish { .. } => Vec::new(),
+            Self::Source { watermark, .. } => watermark.iter_mut().collect(),
+            Self::Union | Self::Changelog(_) | Self::Store { .. } | Self::Publish { .. } => {
+                Vec::new()
+            }
             Self::Values { rows, .. } => rows.iter_mut().flatten().collect(),
             Self::Project(exprs) => exprs.iter_mut().collect(),
             Self::Filter(expr) | Self::Weigh(expr) | Self::Unnest { collection: expr, .. } => {
@@ -263,6 +274,29 @@ impl Step {
                 .chain(step.order.iter_mut().map(|key| &mut key.expr))
                 .collect(),
             Self::Log(inner) => inner.exprs_mut(),
+            Self::Window(step) => std::iter::once(&mut step.time)
+                .chain(&mut step.partition)
+                .chain(&mut step.arrival)
+                .collect(),
+            Self::Closing(step) => step
+                .inner
+                .exprs_mut()
+                .into_iter()
+                .chain(step.lateness.iter_mut().flatten())
+                .collect(),
+            Self::Timed(time::Timed { inputs, operation, .. }) => {
+                let own: Vec<_> = match operation {
+                    time::Operation::Interval { residual: own, .. }
+                    | time::Operation::Temporal { condition: own, .. } => own.iter_mut().collect(),
+                    time::Operation::Pattern(pattern) => pattern
+                        .variables
+                        .iter_mut()
+                        .map(|variable| &mut variable.condition)
+                        .collect(),
+                    _ => Vec::new(),
+                };
+                inputs.iter_mut().flat_map(time::TimedInput::exprs_mut).chain(own).collect()
+            }
         }
     }
 
@@ -275,6 +309,14 @@ impl Step {
             });
         }
         found
+    }
+
+    /// The step that a wrapper runs, or else itself.
+    pub fn inner(&self) -> &Self {
+        match self {
+            Self::Log(inner) | Self::Closing(time::Closing { inner, .. }) => inner,
+            _ => self,
+        }
     }
 
     pub fn has_ttl(&self) -> bool {
@@ -296,6 +338,8 @@ impl Step {
                 | Self::Join(_)
                 | Self::Rank(_)
                 | Self::Log(_)
+                | Self::Closing(_)
+                | Self::Timed(_)
                 | Self::Store { .. }
                 | Self::Publish { .. }
         )

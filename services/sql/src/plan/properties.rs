@@ -3,6 +3,7 @@
 use thawline_core::{Field, Kind};
 use thawline_expr::Expr;
 
+use super::time::{Operation, Timed};
 use super::{Join, JoinKind, Node, Step};
 
 /// Joins multiply the number of keys; a few of the shortest are enough.
@@ -105,6 +106,43 @@ pub fn fields(step: &Step, inputs: &[&Node]) -> Vec<Field> {
             inputs[0].pick(&step.payload),
             step.with_rank.then(|| Field::new("rank", Kind::BigInt.not_null())),
         ),
+        Step::Window(window) => {
+            let last = if let Kind::TimestampLtz(_) = window.time.ty.kind {
+                Kind::TimestampLtz(3)
+            } else {
+                Kind::Timestamp(3)
+            };
+            let added = [
+                ("window_start", Kind::Timestamp(3)),
+                ("window_end", Kind::Timestamp(3)),
+                ("window_time", last),
+            ];
+            inputs[0]
+                .fields
+                .iter()
+                .cloned()
+                .chain(added.map(|(name, kind)| Field::new(name, kind.not_null())))
+                .collect()
+        }
+        Step::Closing(step) => fields(&step.inner, inputs),
+        Step::Timed(step) => {
+            let keys = step.inputs[0]
+                .keys
+                .iter()
+                .filter(|_| step.emits_keys())
+                .map(|key| inputs[0].field_of(key));
+            let payloads =
+                step.inputs.iter().zip(inputs).enumerate().flat_map(|(side, (own, input))| {
+                    let is_padded = step.join_kind().keeps_unmatched(1 - side);
+                    input.pick(&own.payload).into_iter().map(move |field| {
+                        Field::new(
+                            field.name,
+                            field.ty.kind.nullable_if(field.ty.nullable || is_padded),
+                        )
+                    })
+                });
+            keys.chain(payloads).chain(step.added_fields()).collect()
+        }
         Step::Log(inner) => {
             let cause = inputs[0].fields.last().expect("a log ends with its order").clone();
             let order = Kind::Row(vec![cause, Field::new("step", Kind::BigInt.not_null())]);
@@ -120,7 +158,11 @@ pub fn fields(step: &Step, inputs: &[&Node]) -> Vec<Field> {
 pub fn is_updating(step: &Step, inputs: &[&Node]) -> bool {
     let inherited = inputs.iter().any(|input| input.is_updating);
     match step {
-        Step::Log(_) => false,
+        Step::Timed(Timed {
+            operation: Operation::Sessions { .. } | Operation::Temporal { .. },
+            ..
+        }) => inherited,
+        Step::Log(_) | Step::Closing(_) | Step::Timed(_) => false,
         Step::Aggregate(step) => inherited || !step.calls.is_empty(),
         Step::Join(join) => inherited || !matches!(join.kind, JoinKind::Inner | JoinKind::Semi),
         Step::Changelog(_) | Step::Rank(_) => true,
@@ -147,7 +189,24 @@ pub fn unique_keys(step: &Step, inputs: &[&Node]) -> Vec<Vec<usize>> {
     let mut keys = match step {
         Step::Source { unique_key, .. } => unique_key.iter().cloned().collect(),
         Step::Values { rows, .. } if rows.len() < 2 => vec![Vec::new()],
-        Step::Values { .. } | Step::Union | Step::Weigh(_) | Step::Log(_) => Vec::new(),
+        Step::Values { .. } | Step::Union | Step::Weigh(_) | Step::Log(_) | Step::Window(_) => {
+            Vec::new()
+        }
+        Step::Closing(step) => unique_keys(&step.inner, inputs),
+        Step::Timed(step) => {
+            let own = &step.inputs[0];
+            match step.operation {
+                Operation::Sliding { .. } => vec![(0..=own.keys.len()).collect()],
+                Operation::First { ttl_ms: None } => carried(
+                    own.keys.iter().map(Expr::as_column).collect::<Option<_>>(),
+                    place_in(&own.payload),
+                ),
+                Operation::Over(_) | Operation::Temporal { .. } => {
+                    carried(inherited(), place_in(&own.payload))
+                }
+                _ => Vec::new(),
+            }
+        }
         Step::Project(exprs) => carried(inherited(), |column| {
             exprs.iter().position(|expr| expr.as_column() == Some(column))
         }),

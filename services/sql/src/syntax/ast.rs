@@ -115,10 +115,65 @@ pub struct From {
 #[derive(Clone, Debug)]
 pub enum Source {
     Table(Vec<Name>),
-    Query { query: Box<Query>, is_lateral: bool },
-    Unnest { collection: Expr, with_ordinality: bool },
+    Query {
+        query: Box<Query>,
+        is_lateral: bool,
+    },
+    Unnest {
+        collection: Expr,
+        with_ordinality: bool,
+    },
     Changelog(Box<ChangelogCall>),
+    Window(Box<WindowCall>),
+    Recognize(Box<Recognize>),
+    /// A versioned table, `FOR SYSTEM_TIME AS OF` a time.
+    AsOf(Box<From>, Expr),
     Join(Box<Join>),
+}
+
+#[derive(Clone, Debug)]
+pub struct WindowCall {
+    pub function: &'static str,
+    pub input: From,
+    pub partition_by: Vec<Name>,
+    pub time: Name,
+    pub intervals: Vec<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Recognize {
+    pub input: From,
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<Sort>,
+    pub measures: Vec<(Expr, Name)>,
+    pub skip: SkipTo,
+    pub pattern: Vec<Element>,
+    pub within: Option<Expr>,
+    pub definitions: Vec<(Name, Expr)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum SkipTo {
+    PastLastRow,
+    NextRow,
+    Variable { name: Name, is_first: bool },
+}
+
+/// A variable of a pattern, and how many rows it takes.
+#[derive(Clone, Debug)]
+pub struct Element {
+    pub name: Name,
+    pub least: u64,
+    pub most: Option<u64>,
+    pub is_greedy: bool,
+}
+
+/// It ends at the current row.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub is_rows: bool,
+    /// `None` for UNBOUNDED.
+    pub preceding: Option<Expr>,
 }
 
 #[derive(Clone, Debug)]
@@ -171,6 +226,7 @@ pub struct Window {
     pub base: Option<Name>,
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<Sort>,
+    pub frame: Option<Frame>,
 }
 
 #[derive(Clone, Debug)]

@@ -2,8 +2,10 @@
 
 use thawline_core::{Result, error};
 
-use super::ast::{ChangelogCall, Condition, From, Join, JoinSide, Name, Source};
-use super::{Parser, needs_event_time};
+use super::Parser;
+use super::ast::{Alias, ChangelogCall, Condition, From, Join, JoinSide, Name, Source};
+
+const WINDOWS: [&str; 4] = ["TUMBLE", "HOP", "CUMULATE", "SESSION"];
 
 impl Parser {
     /// A comma binds less tightly than `JOIN` in SQL, but Flink reads both from left to right.
@@ -48,23 +50,33 @@ impl Parser {
 
     fn table_reference(&mut self) -> Result<From> {
         let at = self.location();
-        let source = self.source()?;
-        self.refuse_time_clauses()?;
-        let alias =
-            (self.eat("AS") || self.sees_name()).then(|| self.alias_with_columns()).transpose()?;
-        self.refuse_time_clauses()?;
-        self.refuse_any(&["TABLESAMPLE"])?;
-        Ok(From { source, alias, at })
+        let mut from = From { source: self.source()?, alias: None, at };
+        let as_of = self.after("FOR SYSTEM_TIME AS OF", Self::expression)?;
+        from.alias = self.table_alias()?;
+        if let Some(time) = as_of {
+            from = From { source: Source::AsOf(from.into(), time), alias: None, at };
+        }
+        if self.eat("MATCH_RECOGNIZE") {
+            let source =
+                Source::Recognize(self.parenthesized(|parser| parser.recognize(from))?.into());
+            from = From { source, alias: self.table_alias()?, at };
+        }
+        self.refuse_any(&["TABLESAMPLE"]).map(|()| from)
     }
 
-    fn refuse_time_clauses(&self) -> Result<()> {
-        match ["FOR SYSTEM_TIME AS OF", "MATCH_RECOGNIZE"]
-            .into_iter()
-            .find(|clause| self.sees(clause))
-        {
-            Some(clause) => Err(needs_event_time(clause).at(self.location())),
-            None => Ok(()),
-        }
+    fn table_alias(&mut self) -> Result<Option<Alias>> {
+        (self.eat("AS") || self.sees_name()).then(|| self.alias_with_columns()).transpose()
+    }
+
+    /// `TABLE name`, or a query in parentheses.
+    pub(super) fn table_argument(&mut self) -> Result<From> {
+        let at = self.location();
+        let source = if !self.sees("TABLE (") && self.eat("TABLE") {
+            self.table_name()?
+        } else {
+            self.source()?
+        };
+        Ok(From { source, alias: None, at })
     }
 
     fn source(&mut self) -> Result<Source> {
@@ -114,26 +126,27 @@ impl Parser {
                 self.parenthesized(|parser| parser.changelog_call(function == "TO_CHANGELOG"))?
                     .into(),
             )),
-            window @ ("TUMBLE" | "HOP" | "CUMULATE" | "SESSION") => {
-                Err(needs_event_time(window).at(name.at))
+            name if let Some(function) = WINDOWS.into_iter().find(|known| *known == name) => Ok(
+                Source::Window(self.parenthesized(|parser| parser.window_call(function))?.into()),
+            ),
+            other => {
+                Err(error!(Unsupported, "there is no table function {other}").at(name.at).suggest(
+                    other,
+                    ["UNNEST", "FROM_CHANGELOG", "TO_CHANGELOG"].into_iter().chain(WINDOWS),
+                ))
             }
-            other => Err(error!(Unsupported, "there is no table function {other}")
-                .at(name.at)
-                .suggest(other, ["UNNEST", "FROM_CHANGELOG", "TO_CHANGELOG"])),
         }
     }
 
-    fn column_names(&mut self) -> Result<Vec<Name>> {
+    pub(super) fn column_names(&mut self) -> Result<Vec<Name>> {
         if self.sees("(") { self.names() } else { Ok(vec![self.name()?]) }
     }
 
     fn changelog_call(&mut self, is_to_changelog: bool) -> Result<ChangelogCall> {
         self.eat("input =>");
-        let at = self.location();
-        let source = if self.eat("TABLE") { self.table_name()? } else { self.source()? };
         let mut call = ChangelogCall {
             is_to_changelog,
-            input: From { source, alias: None, at },
+            input: self.table_argument()?,
             partition_by: self.after("PARTITION BY", Self::column_names)?.unwrap_or_default(),
             order_by: self.after("ORDER BY", Self::column_names)?.unwrap_or_default(),
             op: None,

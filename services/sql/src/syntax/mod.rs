@@ -8,6 +8,7 @@ mod from;
 mod lexer;
 mod query;
 mod statement;
+mod time;
 mod types;
 
 use ast::Name;
@@ -268,11 +269,4 @@ impl Parser {
         self.depth = depth;
         value
     }
-}
-
-/// The refusal for everything that needs watermarks.
-pub fn needs_event_time(what: &str) -> Error {
-    error!(Unsupported, "{what} is not supported: it needs watermarks").with_hint(
-        "GROUP BY FLOOR(event_time TO HOUR) keeps totals per period without a watermark.",
-    )
 }

@@ -217,7 +217,7 @@ impl Parser {
         Ok(if is_list && expr.name() == Some("ROW") { expr.args } else { vec![expr] })
     }
 
-    fn order_by(&mut self) -> Result<Vec<Sort>> {
+    pub(super) fn order_by(&mut self) -> Result<Vec<Sort>> {
         let sort = |parser: &mut Self| {
             let expr = parser.expression()?;
             let descending = parser.eat_any(&["ASC", "DESC"]) == Some("DESC");
@@ -234,17 +234,15 @@ impl Parser {
             return Ok(Window { base: Some(self.name()?), ..Window::default() });
         }
         self.parenthesized(|parser| {
-            let base = (parser.sees_name() && !parser.sees("PARTITION BY"))
-                .then(|| parser.name())
-                .transpose()?;
+            let base = (parser.sees_name()
+                && !["PARTITION BY", "ROWS", "RANGE"].iter().any(|word| parser.sees(word)))
+            .then(|| parser.name())
+            .transpose()?;
             let partition_by = parser
                 .after("PARTITION BY", |parser| parser.list(Self::expression))?
                 .unwrap_or_default();
             let order_by = parser.order_by()?;
-            if parser.sees("ROWS") || parser.sees("RANGE") {
-                return Err(super::needs_event_time("OVER with a frame").at(parser.location()));
-            }
-            Ok(Window { base, partition_by, order_by })
+            Ok(Window { base, partition_by, order_by, frame: parser.frame()? })
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod pattern;
 pub mod units;
+mod window;
 
 use chrono::{DateTime, NaiveDateTime};
 use pattern::Dialect;
@@ -13,6 +14,7 @@ use crate::{Zone, cast};
 const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
 
 pub fn register(registry: &mut Registry) {
+    window::register(registry);
     units::register(registry);
     registry.rows("DATE_FORMAT", &[Any, Text], By(date_format_type), |site, args| {
         let (local, dialect) = match &args[0] {
