@@ -1,21 +1,22 @@
-"""Object stores as homes for lakes: Iceberg's properties for MinIO, Azurite and a GCS emulator."""
+"""Object stores as homes for lakes: MinIO, Azurite and an imitation of GCS."""
 
 import base64
+import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from email.message import Message
 from pathlib import Path
-from urllib.parse import urlencode
 
 import pyarrow.fs
 
-from harness.client import Client
 from harness.daemon import daemon, listening_on
 from harness.environment import LOOPBACK, free_ports
-from harness.installs import from_npm, from_pypi
-from harness.s3 import REGION, S3
+from harness.installs import from_npm
+from harness.proxy import Proxy
+from harness.s3 import REGION, S3, Bucket
 
 # PyIceberg runs the AWS SDK in this process.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -70,15 +71,19 @@ def azurite(directory: Path, container: str, objects: dict[str, bytes]) -> Itera
 
 
 @contextmanager
-def gcs_emulator(directory: Path, bucket: str, objects: dict[str, bytes]) -> Iterator[str]:
-    """Give its URL. It checks no credentials."""
-    (port,) = free_ports(1)
-    program = from_pypi("gcp-storage-emulator", "2026.7.19") / "gcp-storage-emulator"
-    command = [str(program), "start", "--host", LOOPBACK, "--port", str(port), "--in-memory"]
-    with daemon([*command, "--default-bucket", bucket], directory, listening_on(port)):
-        client = Client(f"http://{LOOPBACK}:{port}")
-        for name, content in objects.items():
-            query = urlencode({"uploadType": "media", "name": name})
-            path = f"/upload/storage/v1/b/{bucket}/o?{query}"
-            client.request("POST", path, content, "application/octet-stream").json()
-        yield client.url
+def gcs_imitation(bucket: Bucket, token: str) -> Iterator[str]:
+    """Give a URL at which `token` can read the bucket. GCS's XML API reads objects as S3 does."""
+    statement = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+    statement["Resource"] = f"arn:aws:s3:::{bucket.name}/*"
+    policy = {"Version": "2012-10-17", "Statement": [statement]}
+    bucket.s3.client.set_bucket_policy(bucket.name, json.dumps(policy))
+
+    def check_token(_: str, headers: Message) -> tuple[int, bytes] | None:
+        if headers["Authorization"] != f"Bearer {token}":
+            return 401, b""
+        del headers["Authorization"]
+        return None
+
+    with Proxy(bucket.s3.port) as proxy:
+        proxy.intercept = check_token
+        yield proxy.endpoint
