@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import backlog, lakes, nexmark, operations, serving, tools, warm
+from benchmarks import backlog, formats, lakes, nexmark, operations, serving, tools, warm
 from benchmarks.nexmark_queries import QUERIES
 from benchmarks.report import Measurement, markdown, progress
 from benchmarks.testbed import PEERS, THAWLINE, Testbed
@@ -31,6 +31,7 @@ BENCHMARKS: dict[str, Callable[[Testbed], Iterator[Measurement]]] = {
     "s3": lakes.from_s3,
     "equality-deletes": lakes.equality_deletes,
     "kafka-backlog": backlog.kafka_backlog,
+    "formats": formats.formats,
     "nexmark-warm": nexmark.warm,
     "nexmark-live": nexmark.live,
     "serving": serving.serving,

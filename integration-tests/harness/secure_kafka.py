@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import parse_qs
 
 import jwt
+from confluent_kafka.admin._acl import AclBinding, AclBindingFilter
 from confluent_kafka.admin._scram import (
     ScramCredentialInfo,
     ScramMechanism,
@@ -22,8 +23,11 @@ from harness.certificates import Authority
 from harness.endpoint import Request, endpoint
 from harness.environment import LOOPBACK, free_ports
 from harness.kafka import Kafka
+from harness.waiting import wait_until
 
+# May do anything, by any mechanism. The other user has only PLAIN, and what a test grants.
 USER = "thawline"
+LIMITED_USER = "limited"
 PASSWORD = "kafka-pass-7Qx"
 SCOPE = "orders.read"
 MODULES = "org.apache.kafka.common.security"
@@ -87,6 +91,12 @@ class SecureKafka(Kafka):
             ]
             self.admin.alter_user_scram_credentials(changes)[USER].result()
 
+    def grant(self, operation: str, kind: str, name: str, pattern: str = "LITERAL") -> None:
+        terms = (kind, name, pattern, f"User:{LIMITED_USER}", "*", operation, "ALLOW")
+        rule, same = AclBinding(*terms), AclBindingFilter(*terms)
+        self.admin.create_acls([rule])[rule].result()
+        wait_until(lambda: self.admin.describe_acls(same).result(), "the broker to know it")
+
     def _properties(self, key_store: Path, key_set: Path) -> str:
         controller = self._stack_environment["THAWLINE_KAFKA_CONTROLLER_PORT"]
         listeners = [f"PLAINTEXT://{self.address}"]
@@ -98,6 +108,8 @@ class SecureKafka(Kafka):
             "listener.security.protocol.map": ",".join(
                 f"{name.upper()}:{protocol}" for name, protocol in protocols.items()
             ),
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{USER};User:CN={USER}",
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": key_store,
             "ssl.truststore.type": "PEM",
@@ -111,7 +123,8 @@ class SecureKafka(Kafka):
             "connections.max.reauth.ms": 3_600_000,
         }
         modules = {
-            "plain": f'plain.PlainLoginModule required user_{USER}="{PASSWORD}"',
+            "plain": f'plain.PlainLoginModule required user_{USER}="{PASSWORD}" '
+            f'user_{LIMITED_USER}="{PASSWORD}"',
             "scram-sha-256": "scram.ScramLoginModule required",
             "scram-sha-512": "scram.ScramLoginModule required",
             "oauthbearer": "oauthbearer.OAuthBearerLoginModule required",
