@@ -12,7 +12,8 @@ use crate::jaas;
 
 const PREFIX: &str = "properties.";
 
-const PASSED: [&str; 32] = [
+const PASSED: [&str; 33] = [
+    "batch.size",
     "bootstrap.servers",
     "check.crcs",
     "client.dns.lookup",
@@ -48,11 +49,10 @@ const PASSED: [&str; 32] = [
 ];
 
 /// These tune a Java client's groups, buffers or writes. Thawline sets its own.
-const WITHOUT_EFFECT: [&str; 27] = [
+const WITHOUT_EFFECT: [&str; 26] = [
     "acks",
     "allow.auto.create.topics",
     "auto.commit.interval.ms",
-    "batch.size",
     "buffer.memory",
     "commit.offsets.on.checkpoint",
     "default.api.timeout.ms",

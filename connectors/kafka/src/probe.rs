@@ -36,7 +36,8 @@ struct LastError(Mutex<Option<String>>);
 impl ClientContext for LastError {
     fn error(&self, error: KafkaError, reason: &str) {
         match error.rdkafka_error_code() {
-            Some(RDKafkaErrorCode::AllBrokersDown) => {}
+            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::GroupAuthorizationFailed) => {
+            }
             Some(RDKafkaErrorCode::BrokerTransportFailure) => {
                 _ = self.0.lock().get_or_insert_with(|| reason.to_owned())
             }

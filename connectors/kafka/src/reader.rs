@@ -1,5 +1,7 @@
 //! Fetches a topic's records from given offsets.
 
+use std::time::Duration;
+
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
@@ -50,6 +52,8 @@ impl Reader {
             .set("queued.min.messages", (queue_bytes >> 9).to_string());
         let mut consumer: BaseConsumer = config.create().map_err(cannot_start)?;
         consumer.set_nonempty_callback(wake);
+        // Otherwise it may not ask for the partitions' leaders for a second.
+        _ = consumer.fetch_metadata(Some(topic), Duration::from_secs(1));
         Ok(Self { consumer: Some(consumer), topic: topic.to_owned(), needs_headers })
     }
 
@@ -89,6 +93,8 @@ impl Reader {
                         Err(RDKafkaErrorCode::PartitionEOF) => {
                             polled.ends.push((record.partition, record.offset))
                         }
+                        // The client looks its group up, but reading needs no rights on it.
+                        Err(RDKafkaErrorCode::GroupAuthorizationFailed) => {}
                         Err(_) => {
                             let (topic, cause) = (
                                 &self.topic,

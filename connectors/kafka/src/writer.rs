@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::{self, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::types::RDKafkaErrorCode;
-use thawline_core::{Error, Result, error};
+use thawline_core::{Code, Error, Result, error};
 
 use crate::probe::cannot_start;
 use crate::{Bookmark, Connection, Header};
@@ -33,7 +33,14 @@ impl ProducerContext for FirstFailure {
 
     fn delivery(&self, outcome: &DeliveryResult, (): ()) {
         if let Err((cause, record)) = outcome {
-            self.0.lock().get_or_insert_with(|| refused(record.topic(), cause));
+            let (mut known, error) = (self.0.lock(), refused(record.topic(), cause));
+            // A bad record's neighbours are purged, and may be reported before it.
+            if known
+                .as_ref()
+                .is_none_or(|known| known.code != Code::BadRecord && error.code == Code::BadRecord)
+            {
+                *known = Some(error);
+            }
         }
     }
 }
@@ -42,7 +49,7 @@ fn refused(topic: &str, cause: &KafkaError) -> Error {
     match cause.rdkafka_error_code() {
         Some(RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::InvalidRecord) => {
             error!(BadRecord, "topic `{topic}` does not take a record: {cause}")
-                .with_hint("Check the topic's max.message.bytes. A compacted topic needs keys.")
+                .with_hint("Check the topic's max.message.bytes, and keep 'properties.batch.size' below it. A compacted topic needs keys.")
         }
         _ => error!(Unavailable, "cannot write to topic `{topic}`: {cause}")
             .with_hint("Check that the topic exists, and that its brokers are up."),
@@ -93,7 +100,8 @@ impl Writer {
             record = match self.0.send(record) {
                 Ok(()) => return Ok(()),
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), record)) => record,
-                Err((cause, _)) => return Err(refused(topic, &cause)),
+                // An earlier record's failure ends the transaction.
+                Err((cause, _)) => return self.flush().and(Err(refused(topic, &cause))),
             };
             self.0.poll(POLL);
         }

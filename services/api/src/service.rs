@@ -163,7 +163,7 @@ impl Service {
         let started = Instant::now();
         let attempt = move |limits: read::Limits| {
             let view = &job.plan.views[view];
-            let subject = || format!("{}.{} {constraints:?}", job.name, view.name);
+            let subject = || format!("{}.{} {constraints:?}", job.generation, view.name);
             let from =
                 cursor.as_deref().map(|cursor| page::read_cursor(cursor, &subject)).transpose()?;
             let (access, columns) = (
@@ -197,17 +197,17 @@ impl Service {
         let options = ReadOptions { limit, cursor, wait_for, max_staleness_ms, timeout_ms };
         let (rows, params) = (Self::page_rows(&options)?, params.unwrap_or_default());
         let mut prepared = self.prepare(caller, sql, &params).await?;
-        let (statement, epoch) = loop {
+        let (generation, statement, epoch) = loop {
             match self.epoch(&prepared.0, &options).await {
                 Err(failure) if failure.is_superseded() => {
                     prepared = self.prepare(caller, prepared.1.sql.clone(), &params).await?
                 }
-                epoch => break (prepared.1, epoch?),
+                epoch => break (prepared.0.generation.clone(), prepared.1, epoch?),
             }
         };
         let (started, service) = (Instant::now(), self.clone());
         let attempt = move |limits: read::Limits| {
-            let subject = || format!("{} {params:?}", statement.sql);
+            let subject = || format!("{generation} {} {params:?}", statement.sql);
             let from = options
                 .cursor
                 .as_deref()

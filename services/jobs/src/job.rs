@@ -64,7 +64,8 @@ pub struct Job {
     pub name: String,
     pub plan: Arc<Plan>,
     pub warnings: Vec<String>,
-    pub(crate) generation: String,
+    /// Differs for each script that the job has had, and is the same on every replica.
+    pub generation: String,
     /// In the order of the plan's scans.
     pub(crate) tables: Vec<Table>,
     /// In the order of the plan's sinks.

@@ -122,7 +122,8 @@ fn obtain_state(job: &Job) -> Result<Option<Store>> {
         });
         job.note_trouble(Thread::Worker, None);
     }
-    if !job.state_directory().exists() {
+    let is_stored = job.state_directory().exists();
+    if !is_stored {
         if job.control.check().is_err() || !job.control.flags().is_owner {
             job.gauge.lock().phase = Phase::Waiting;
             job.control.back_off(CHECKPOINT_POLL);
@@ -140,6 +141,10 @@ fn obtain_state(job: &Job) -> Result<Option<Store>> {
         job.node.takeover_nudge.wake();
         return Ok(None);
     }
+    // Other replicas may be far ahead of this disk.
+    let is_behind =
+        is_stored && job.node.registry.shared.is_some() && progress.fresh_at_ms.is_some();
+    job.control.change(|flags| flags.was_restored |= is_behind);
     job.publish(&store, &progress, &Committed::default());
     job.freshness.nudge.wake();
     Ok(Some(store))

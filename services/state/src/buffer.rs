@@ -9,6 +9,8 @@ use std::ops::Range;
 const CHUNK_ENTRIES: usize = 256;
 
 pub struct Entry {
+    /// Most comparisons need no more than this.
+    prefix: u64,
     sub: Range<u32>,
     /// `None` when deleted or known to be absent.
     value: Option<Range<u32>>,
@@ -28,6 +30,18 @@ pub struct Buffer {
 impl Default for Buffer {
     fn default() -> Self {
         Self { arena: Vec::new(), chunks: vec![Vec::new()] }
+    }
+}
+
+/// The first eight bytes, padded with zeros.
+#[inline]
+fn prefix(sub: &[u8]) -> u64 {
+    match sub.first_chunk() {
+        Some(first) => u64::from_be_bytes(*first),
+        None => sub
+            .iter()
+            .enumerate()
+            .fold(0, |prefix, (at, byte)| prefix | u64::from(*byte) << (56 - 8 * at)),
     }
 }
 
@@ -63,8 +77,12 @@ impl Buffer {
     /// Where `sub` is, or else where it belongs.
     #[inline]
     pub fn find(&self, sub: &[u8]) -> Result<Place, Place> {
+        let wanted = prefix(sub);
         let compare = |entry: &Entry| {
-            if sub.is_empty() { entry.sub.len().cmp(&0) } else { self.slice(&entry.sub).cmp(sub) }
+            entry.prefix.cmp(&wanted).then_with(|| match entry.sub.len().min(sub.len()) {
+                ..=8 => entry.sub.len().cmp(&sub.len()),
+                _ => self.slice(&entry.sub).cmp(sub),
+            })
         };
         let last = self.chunks.len() - 1;
         let end = self.chunks[last].len();
@@ -97,10 +115,12 @@ impl Buffer {
                 (chunk, index) = (chunk + 1, index - split);
             }
         }
-        let (sub, value) = (self.copy(sub), stored.map(|stored| self.copy(stored)));
+        let (prefix, sub, value) =
+            (prefix(sub), self.copy(sub), stored.map(|stored| self.copy(stored)));
         self.chunks[chunk].insert(
             index,
             Entry {
+                prefix,
                 sub,
                 value,
                 stored_bytes: stored.map(|stored| stored.len() as u32),

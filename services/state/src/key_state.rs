@@ -14,6 +14,7 @@ use thawline_core::{BATCH_BYTES, Result, bail};
 use crate::buffer::{Buffer, Place};
 use crate::bulk::SstWriter;
 use crate::epoch::Writes;
+use crate::preload::{self, Preload};
 use crate::store::Cursor;
 use crate::{BulkLoad, Epoch, Page, Scan, Store, failed, layout};
 
@@ -56,6 +57,10 @@ pub struct KeyState<'a> {
     path: Vec<u8>,
     key_end: usize,
     buffer: Buffer,
+    /// `None` for a view, whose keys have one entry.
+    preload: Option<Preload>,
+    /// Whether the buffer holds all of the key's state.
+    is_whole: bool,
     files: Option<SstWriter<'a>>,
     writes: Writes,
     scratch: Option<Scratch>,
@@ -81,6 +86,9 @@ impl<'a> KeyState<'a> {
             path: layout::table(node).to_vec(),
             key_end: layout::TABLE_BYTES,
             buffer: Buffer::default(),
+            preload: (is_hashed && matches!(destination, Destination::Epoch(_)))
+                .then(Preload::default),
+            is_whole: false,
             files: if let Destination::Bulk(load) = destination {
                 Some(load.writer(is_hashed))
             } else {
@@ -101,13 +109,46 @@ impl<'a> KeyState<'a> {
         self.path.truncate(layout::TABLE_BYTES);
         self.path.extend_from_slice(key);
         (self.key_end, self.check_at_bytes, self.compact_at_bytes) = (self.path.len(), 64 << 10, 0);
+        self.is_whole = false;
+        if let Destination::Epoch(epoch) = self.destination
+            && self.preload.as_mut().is_some_and(Preload::is_likely_to_pay)
+        {
+            self.is_whole = self.read_whole(epoch.store);
+            self.preload.iter_mut().filter(|_| !self.is_whole).for_each(Preload::note_waste);
+        }
+    }
+
+    /// False if the key is too large. A failure is left for the reads that follow to report.
+    fn read_whole(&mut self, store: &Store) -> bool {
+        let mut cursor = Cursor::new(
+            self.path_to(&[]),
+            self.path_to(&[AFTER_ALL; 2]),
+            false,
+            true,
+            |mut options| {
+                options.set_max_skippable_internal_keys(preload::MOST_ENTRIES as u64);
+                store.db.raw_iterator_opt(options)
+            },
+        );
+        for _ in 0..preload::MOST_ENTRIES {
+            match cursor.entry() {
+                Ok(Some((path, value))) if self.buffer.bytes() < preload::MOST_BYTES => {
+                    self.assume(&path[self.key_end..], Some(value));
+                    // Entries that are there are usually wanted.
+                    self.preload.iter().for_each(|preload| preload.count(1));
+                }
+                entry => return matches!(entry, Ok(None)),
+            }
+            cursor.step();
+        }
+        false
     }
 
     /// The store that may hold sub-keys of the current key from `sub` on.
     #[inline]
     fn underneath(&self, sub: &[u8]) -> Option<&Store> {
         match (&self.destination, &self.scratch) {
-            (Destination::Epoch(epoch), _) => Some(epoch.store),
+            (Destination::Epoch(epoch), _) => (!self.is_whole).then_some(epoch.store),
             (_, Some(Scratch { load, last_sub: Some(last), .. })) if *sub <= **last => {
                 Some(&load.store)
             }
@@ -124,6 +165,7 @@ impl<'a> KeyState<'a> {
         match self.buffer.find(sub) {
             Ok(place) => Ok(place),
             Err(place) => {
+                self.preload.iter().for_each(|preload| preload.count(1));
                 let stored = self
                     .underneath(sub)
                     .map(|store| store.db.get(self.path_to(sub)))
@@ -181,6 +223,7 @@ impl<'a> KeyState<'a> {
         most: usize,
         page: &mut Page,
     ) -> Result<bool> {
+        self.preload.iter().for_each(|preload| preload.count(preload::SCAN_COST));
         let mut stored = self.underneath(start).map(|store| {
             Cursor::new(self.path_to(start), self.path_to(end), reverse, true, |options| {
                 store.db.raw_iterator_opt(options)

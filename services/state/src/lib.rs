@@ -9,6 +9,7 @@ mod epoch;
 mod key_state;
 pub mod layout;
 mod page;
+mod preload;
 mod store;
 #[cfg(test)]
 mod tests;

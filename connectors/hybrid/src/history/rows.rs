@@ -150,10 +150,11 @@ impl<'a> Rows<'a> {
             self.position = Some(self.add(partition, Kind::BigInt)?);
             self.add(offset, Kind::BigInt)?;
         }
-        self.timestamp = match layout
-            .timestamp
-            .filter(|_| shows(Metadata::Timestamp) || source.uses(SourceColumn::Order))
-        {
+        self.timestamp = match layout.timestamp.filter(|_| {
+            shows(Metadata::Timestamp)
+                || source.uses(SourceColumn::Order)
+                || source.uses(SourceColumn::Watermark)
+        }) {
             Some(path) if lake.is_integer(&path) => Some((self.add(&path, Kind::BigInt)?, 1)),
             Some(path) => Some((self.add(&path, Kind::TimestampLtz(3))?, 1_000)),
             None => None,

@@ -15,7 +15,9 @@ mod time;
 
 pub use group::Group;
 pub use shuffle::Shuffle;
+use thawline_core::table::Change;
 use thawline_core::{Kind, Result, codec};
+use thawline_expr::Expr;
 use thawline_sql::plan::{Node, NodeId, Step};
 use thawline_state::KeyState;
 
@@ -66,7 +68,12 @@ pub fn build(flow: &Dataflow, id: NodeId) -> Result<Box<dyn Operator>> {
             step.ttl_ms,
         ),
         Step::Rank(step) => {
-            (Box::new(rank::Rank::new(step, is_updating, is_lossy, flow.zone)?), step.ttl_ms)
+            let logs_inserts = matches!(node.step, Step::Log(_))
+                && only_inserts(&flow.nodes, node.inputs[0], input.fields.len() - 2);
+            (
+                Box::new(rank::Rank::new(step, is_updating && !logs_inserts, is_lossy, flow.zone)?),
+                step.ttl_ms,
+            )
         }
         Step::Changelog(step) if step.key.is_some() => {
             (Box::new(changelog::Upsert::new(step)), step.ttl_ms)
@@ -95,6 +102,18 @@ pub fn build(flow: &Dataflow, id: NodeId) -> Result<Box<dyn Operator>> {
         Some(ttl_ms) => Box::new(expiry::Expiring::new(operator, ttl_ms)),
         None => operator,
     })
+}
+
+/// Whether a log's column of changes is the constant for an insertion.
+fn only_inserts(nodes: &[Node], id: NodeId, column: usize) -> bool {
+    let inputs = |column| nodes[id].inputs.iter().all(|input| only_inserts(nodes, *input, column));
+    match &nodes[id].step {
+        Step::Project(exprs) if !nodes[id].is_updating => exprs[column]
+            .as_column()
+            .map_or(exprs[column] == Expr::integer(Change::Insert as i64), inputs),
+        Step::Filter(_) | Step::Union => inputs(column),
+        _ => false,
+    }
 }
 
 /// The types of a node's shuffle key, for showing a key.

@@ -58,6 +58,9 @@ impl Binder<'_> {
                 .iter()
                 .position(|listed| *listed == field.name)
                 .map(|index| query.columns[index].expr.clone());
+            if given.is_none() && !field.ty.nullable {
+                bail!(InvalidSql, "`{name}`.`{}` is NOT NULL, and is given no value", field.name);
+            }
             let mut value = given.unwrap_or_else(|| Expr::null(field.ty.kind.clone()));
             let (from, to) = (value.ty.kind.clone(), &field.ty.kind);
             let is_alike = from.is_text() == to.is_text()

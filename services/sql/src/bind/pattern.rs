@@ -63,6 +63,9 @@ impl Registers<'_> {
     fn add(&mut self, variable: Option<usize>, value: &Expr, fold: Fold) -> Expr {
         let ty =
             if let Fold::Aggregate(call) = &fold { call.ty.clone() } else { value.ty.or_null() };
+        let is_certain = self.defining.is_none()
+            && matches!(fold, Fold::First(0) | Fold::Last(0))
+            && variable.is_none_or(|variable| self.elements[variable].least > 0);
         let register = Register { variable, value: self.input.value(value), fold, ty: ty.clone() };
         let index = self
             .registers
@@ -70,7 +73,7 @@ impl Registers<'_> {
             .position(|known| *known == register)
             .unwrap_or(self.registers.len());
         self.registers.extend((index == self.registers.len()).then_some(register));
-        Expr::column(self.width + index, &ty)
+        Expr::column(self.width + index, if is_certain { &value.ty } else { &ty })
     }
 
     /// Computes what depends on the row at hand alone ahead of time, for whole batches.

@@ -2,7 +2,7 @@
 
 use thawline_core::window::Grid;
 use thawline_core::{Error, Kind, Result, bail, codec, error};
-use thawline_expr::{Expr, Zone, evaluate_constant};
+use thawline_expr::{Expr, Zone, cast, evaluate_constant};
 
 use super::Binder;
 use super::scope::{Column, Relation, Scope, TimeAttribute};
@@ -107,6 +107,13 @@ impl Binder<'_> {
         let partition =
             call.partition_by.iter().map(|name| Ok(column(name)?.expr)).collect::<Result<_>>()?;
         let time = column(&call.time)?;
+        let position = relation.position(&call.time)?;
+        // Flink widens the time attribute to milliseconds.
+        relation.columns[position].expr = match time.expr.ty.kind {
+            Kind::Timestamp(..3) => cast(time.expr.clone(), &Kind::Timestamp(3), false)?,
+            Kind::TimestampLtz(..3) => cast(time.expr.clone(), &Kind::TimestampLtz(3), false)?,
+            _ => time.expr.clone(),
+        };
         let added = self.add_window(&mut relation, (time.expr, time.time), shape, partition)?;
         let roles = [
             ("window_start", TimeAttribute::WindowStart),

@@ -44,7 +44,7 @@ pub fn build(
     let input = |side: usize| Input::new(&step.inputs[side], clock, zone);
     Ok(match &step.operation {
         Operation::Sliding { grid, calls } => {
-            Box::new(sliding::Sliding::new(input(0)?, *grid, calls)?)
+            Box::new(sliding::Sliding::new(input(0)?, *grid, calls, is_updating)?)
         }
         Operation::Sessions { gap_ms } => Box::new(sessions::Sessions::new(input(0)?, *gap_ms)),
         Operation::First { ttl_ms } => Box::new(first::First::new(input(0)?, *ttl_ms)),

@@ -107,16 +107,17 @@ impl Over {
         let after_ms = range.into_iter().chain(self.step.ttl_ms.map(|ttl_ms| ttl_ms as i64)).min();
         Some(
             self.head.newest_ms
-                + after_ms.filter(|_| self.frame.rows.end > 0 && self.input.time.is_some())?,
+                + after_ms.filter(|_| self.frame.rows.end() > 0 && self.input.time.is_some())?,
         )
     }
 
     fn forget_if_passed(&mut self, watermark_ms: i64, state: &mut KeyState) -> Result<()> {
         if self.forgotten_at_ms().is_some_and(|at_ms| at_ms <= watermark_ms) {
             if self.stores_rows() {
-                self.frame.rows.drop_before(self.frame.rows.end, state)?;
+                self.frame.rows.drop_before(self.frame.rows.end(), state)?;
             }
-            (self.head, self.frame.rows) = (FRESH, Queue::default());
+            self.head = FRESH;
+            self.frame.rows.begin([0; 2]);
             self.frame.totals.clear();
             if self.frame.totals.plain.len() < self.step.calls.len() {
                 clear_multisets(state)?;
@@ -132,7 +133,7 @@ impl Over {
     fn add_row(&mut self, time_ms: i64, item: Item, state: &mut KeyState) -> Result<()> {
         let (stores_rows, longest_lag) = (self.stores_rows(), self.longest_lag());
         let Self { head, frame, scratch, step, .. } = self;
-        let number = frame.rows.end;
+        let number = frame.rows.end();
         if time_ms > head.newest_ms || self.input.time.is_none() {
             (head.newest_ms, head.rank, head.dense_rank) =
                 (time_ms, number + 1, head.dense_rank + 1);
@@ -143,7 +144,7 @@ impl Over {
         if stores_rows {
             frame.rows.push(scratch, state)?
         } else {
-            frame.rows.end += 1
+            frame.rows.skip()
         }
         frame.add(item.values, 1, state)?;
         while match step.frame {
@@ -218,8 +219,8 @@ impl Operator for Over {
         let before = state.get(HEAD)?.map(read_numbers::<6>);
         let [newest_ms, rank, dense_rank, frame_start, first, end] =
             before.unwrap_or([NO_WATERMARK, 0, 0, 0, 0, 0]);
-        (self.head, self.frame.rows.first, self.frame.rows.end) =
-            (Head { newest_ms, rank, dense_rank, frame_start }, first, end);
+        self.head = Head { newest_ms, rank, dense_rank, frame_start };
+        self.frame.rows.begin([first, end]);
         let has_work = agenda.peek(group).is_some()
             || self.forgotten_at_ms().is_some_and(|at_ms| at_ms <= now_ms);
         if has_work {
@@ -250,11 +251,11 @@ impl Operator for Over {
         }
         if has_work {
             self.emit_peers(state, out).and_then(|()| self.forget_if_passed(now_ms, state))?;
-            let (Head { newest_ms, rank, dense_rank, frame_start }, Queue { first, end, .. }) =
-                (self.head, &self.frame.rows);
+            let (Head { newest_ms, rank, dense_rank, frame_start }, [first, end]) =
+                (self.head, self.frame.rows.save(state)?);
             store_head(
                 before,
-                (*end > 0).then_some([newest_ms, rank, dense_rank, frame_start, *first, *end]),
+                (end > 0).then_some([newest_ms, rank, dense_rank, frame_start, first, end]),
                 state,
                 &mut self.scratch,
             )?;

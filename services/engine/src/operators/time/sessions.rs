@@ -54,10 +54,10 @@ impl Sessions {
         };
         self.scratch.clear();
         write_numbers(&bounds, &mut self.scratch);
-        while let Some(mut row) = self.rows.get(self.rows.first, state)? {
+        while let Some(mut row) = self.rows.get(self.rows.first(), state)? {
             let weight = codec::read_int(&mut row);
             out.row(&[row, &self.scratch], weight)?;
-            self.rows.drop_before(self.rows.first + 1, state)?;
+            self.rows.drop_before(self.rows.first() + 1, state)?;
         }
         Ok(())
     }
@@ -75,8 +75,8 @@ impl Operator for Sessions {
         let now_ms = self.input.now_ms();
         self.agenda.begin(now_ms, state)?;
         let before = state.get(HEAD)?.map(read_numbers::<4>);
-        (self.open, [_, _, self.rows.first, self.rows.end]) =
-            (before.map(|[start, end, ..]| [start, end]), before.unwrap_or_default());
+        self.open = before.map(|[start, end, ..]| [start, end]);
+        self.rows.begin(before.map_or([0; 2], |[.., first, end]| [first, end]));
         while let Some(due_ms) = self.agenda.take(group, state)? {
             self.close_if_passed(due_ms - 1, state, out)?;
             let item = Item::read(&self.agenda.sub, &self.agenda.value);
@@ -96,7 +96,8 @@ impl Operator for Sessions {
             self.rows.push(&self.scratch, state)?;
         }
         self.close_if_passed(now_ms, state, out)?;
-        let after = self.open.map(|[start, end]| [start, end, self.rows.first, self.rows.end]);
+        let [first, after_last] = self.rows.save(state)?;
+        let after = self.open.map(|[start, end]| [start, end, first, after_last]);
         super::store_head(before, after, state, &mut self.scratch)?;
         self.agenda.finish((group, state), self.open.map(|[_, end]| end - 1), sum_weights)
     }

@@ -3,19 +3,23 @@
 //! A key has one running aggregate. Rows are added to it at the end of their first open window, and
 //! taken out after their last. Both changes are combined with others of the same step.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array};
+use arrow::compute::nullif;
+use thawline_core::codec::{ColumnEncoder, RowEncoder};
 use thawline_core::window::Grid;
 use thawline_core::{Kind, Result, codec, column};
 use thawline_expr::{Expr, Zone};
-use thawline_sql::plan::{self, AggregateCall};
+use thawline_sql::plan::{self, AggregateCall, Function};
 use thawline_state::KeyState;
 
 use super::agenda::{Agenda, add_weights};
 use super::{HEAD, Input, read_numbers};
 use crate::changes::Changes;
 use crate::operators::aggregate::{Combiner, Totals};
+use crate::operators::interner::Interner;
 use crate::operators::{Group, Operator, Shuffle};
 use crate::output::Emit;
 
@@ -24,25 +28,88 @@ pub struct Sliding {
     grid: Grid,
     combiner: Combiner,
     totals: Totals,
+    /// The value of each MIN or MAX over rows that are never retracted, and whether it is a MAX.
+    extremes: Vec<(usize, bool)>,
+    peers: Interner,
     agenda: Agenda,
     row: Vec<u8>,
 }
 
 impl Sliding {
-    pub fn new(input: Input, grid: Grid, calls: &[AggregateCall]) -> Result<Self> {
-        // The combiner's rows are the values, the keys, and the time at which the change is due.
+    pub fn new(
+        input: Input,
+        grid: Grid,
+        calls: &[AggregateCall],
+        is_updating: bool,
+    ) -> Result<Self> {
+        let (mut calls, mut extremes) = (calls.to_vec(), Vec::new());
+        for call in calls.iter_mut().filter(|_| !is_updating) {
+            if let (Function::Min | Function::Max, Some(arg)) = (call.function, &mut call.arg)
+                && let Some(value) = arg.as_column()
+            {
+                *arg = Expr::column(
+                    input.values.len() + input.keys.len() + 1 + extremes.len(),
+                    &arg.ty.or_null(),
+                );
+                extremes.push((value, call.function == Function::Max));
+            }
+        }
+        // The combiner's rows are the values, the keys, the time at which the change is due, and the extremes.
         let types =
             input.step.keys.iter().map(|key| key.ty.clone()).chain([Kind::BigInt.not_null()]);
         let keys =
             types.zip(input.values.len()..).map(|(ty, column)| Expr::column(column, &ty)).collect();
-        let totals = Totals::new(calls, true, false);
+        let totals = Totals::new(&calls, true, false);
         let combiner = Combiner::new(
-            &plan::Aggregate { keys, calls: calls.to_vec(), ttl_ms: None },
+            &plan::Aggregate { keys, calls, ttl_ms: None },
             &totals,
             true,
             Zone::default(),
         )?;
-        Ok(Self { input, grid, combiner, totals, agenda: Agenda::default(), row: Vec::new() })
+        Ok(Self {
+            input,
+            grid,
+            combiner,
+            totals,
+            extremes,
+            peers: Interner::default(),
+            agenda: Agenda::default(),
+            row: Vec::new(),
+        })
+    }
+
+    /// Of the rows that enter and leave together, only the best can ever be an extreme. The others' values
+    /// become NULL, which spares remembering them.
+    fn contenders(&mut self, values: &[ArrayRef], shared: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        if self.extremes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (rows, shared) = (shared[0].len(), RowEncoder::new(shared));
+        let sets: Vec<_> =
+            (0..rows).map(|row| self.peers.number(|out| shared.write(row, out))).collect();
+        let thin = |&(value, is_max): &(usize, bool)| {
+            let (column, mut best) = (
+                ColumnEncoder::new(&values[value]),
+                vec![None::<(usize, Range<usize>)>; self.peers.len()],
+            );
+            let mut encoded = Vec::new();
+            for row in (0..rows).filter(|row| !column.is_null(*row)) {
+                let start = encoded.len();
+                column.write(row, &mut encoded);
+                match &mut best[sets[row]] {
+                    Some((_, known)) if (encoded[start..] > encoded[known.clone()]) != is_max => {
+                        encoded.truncate(start)
+                    }
+                    beaten => *beaten = Some((row, start..encoded.len())),
+                }
+            }
+            let mut has_lost = vec![true; rows];
+            best.into_iter().flatten().for_each(|(row, _)| has_lost[row] = false);
+            Ok(nullif(&values[value], &has_lost.into())?)
+        };
+        let thinned = self.extremes.iter().map(thin).collect();
+        self.peers.clear(0);
+        thinned
     }
 
     /// Applies the changes that are due at the end of one window.
@@ -74,10 +141,11 @@ impl Operator for Sliding {
         out.late_rows += (0..rows)
             .filter(|row| !kept.value(*row) && grid.last_end(times.value(*row)) > times.value(*row))
             .count() as u64;
-        let columns = [changes.evaluate(&input.values)?, changes.evaluate(&input.keys)?].concat();
-        for (due, sign) in [(enters, 1), (leaves, -1)] {
-            let batch =
-                column::batch([columns.clone(), vec![Arc::new(due) as ArrayRef]].concat(), rows)?;
+        let (values, keys) = (changes.evaluate(&input.values)?, changes.evaluate(&input.keys)?);
+        let dues = [enters, leaves].map(|due| Arc::new(due) as ArrayRef);
+        let extremes = self.contenders(&values, &[&keys[..], &dues].concat())?;
+        for (due, sign) in dues.into_iter().zip([1, -1]) {
+            let batch = column::batch([&values[..], &keys, &[due], &extremes].concat(), rows)?;
             let weights =
                 Some(Int64Array::from_iter_values((0..rows).map(|row| sign * changes.weight(row))));
             self.combiner.shuffle(&Changes { batch, weights }.filter(&kept)?, out)?;
