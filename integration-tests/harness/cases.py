@@ -25,10 +25,7 @@ class Case:
     tables: list[Json]
     columns: list[Json]
     expected: list[list[Any]]
-
-    @property
-    def needs_event_time(self) -> bool:
-        return any("WATERMARK" in table["columns"].upper() for table in self.tables)
+    settings: dict[str, str]
 
     def check_columns(self, columns: list[Json]) -> None:
         actual = [(column["name"], column["type"]) for column in columns]
@@ -72,7 +69,8 @@ def load_cases() -> list[Case]:
 def _load(path: Path) -> Case:
     case = json.loads(path.read_text(encoding="utf-8"))
     name = f"{path.parent.name}/{path.stem}"
-    return Case(name, case["query"], case["tables"], case["columns"], case["expected"])
+    settings = case.get("settings", {})
+    return Case(name, case["query"], case["tables"], case["columns"], case["expected"], settings)
 
 
 def _comparable(value: Any, kind: SqlType, recorded: bool) -> Any:

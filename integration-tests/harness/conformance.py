@@ -39,10 +39,6 @@ class Seam(Enum):
         self.kafka_share = kafka_share
 
 
-class UnsupportedError(Exception):
-    """The server refused the script at submit with `unsupported`."""
-
-
 @dataclass
 class Feed:
     """A source and the rows that it has still to produce."""
@@ -70,11 +66,10 @@ class Run:
         for feed in self.feeds:
             self._write_history(feed)
         sources = [feed.source for feed in self.feeds]
-        self.script = script(f"CREATE MATERIALIZED VIEW {VIEW} AS {self.case.query};", *sources)
-        answer = server.client.submit(name, self.script)
-        if answer.status == 400 and answer.json(400)["error"]["code"] == "unsupported":
-            raise UnsupportedError(answer.text)
-        answer.json(201)
+        settings = "".join(f"SET '{k}' = '{v}';\n" for k, v in self.case.settings.items())
+        view = f"CREATE MATERIALIZED VIEW {VIEW} AS {self.case.query};"
+        self.script = settings + script(view, *sources)
+        server.client.submit(name, self.script).json(201)
         self.job = Job(server, name, sources)
 
     def check(self) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.cases import load_cases
-from harness.conformance import Batch, Run, Seam, UnsupportedError
+from harness.conformance import Batch, Run, Seam
 from harness.kafka import Kafka
 
 RUNS_PER_SERVER = 48
@@ -49,7 +49,5 @@ def finished(
 @pytest.mark.parametrize("name", RUNS)
 def test_case(name: str, finished: Callable[[str], Run]) -> None:
     run = finished(name)
-    if isinstance(run.error, UnsupportedError) and run.case.needs_event_time:
-        pytest.skip("needs event time, and is refused at submit with `unsupported`")
     if run.error:
         raise run.error

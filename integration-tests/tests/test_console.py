@@ -15,6 +15,7 @@ from harness.scenario import Scenario
 from harness.server import Server, run_cli
 from harness.source import Source
 from harness.waiting import TIMEOUT_SECONDS, wait_until
+from models import event_time
 from models.orders import COLUMNS, SPEND, assert_exact, place
 
 # Chromium on its own calls home at start.
@@ -146,6 +147,26 @@ def test_partitions_show_lake_seam_and_live_position(page: Page, scenario: Scena
         bar.locator(part).evaluate("part => part.offsetWidth") for part in (".history", ".applied")
     )
     assert history / applied == pytest.approx(3, rel=0.05)
+
+
+def test_watermarks_outliers_and_late_rows_are_shown(page: Page, scenario: Scenario) -> None:
+    events = scenario.source("events", event_time.COLUMNS, partitions=2)
+    counts = """CREATE MATERIALIZED VIEW counts AS SELECT COUNT(*) AS n FROM events
+    GROUP BY TUMBLE(ts, INTERVAL '10' SECOND);"""
+    open_job(page, scenario.live(counts, events))
+    sources = page.get_by_role("region", name="Sources")
+    expect(sources).to_contain_text("none yet")
+
+    wrong = event_time.event(30 * 86_400_000)
+    wrong.timestamp_ms = event_time.START_MS
+    events.topic.produce(
+        [event_time.event(0), wrong, event_time.event(1), event_time.event(8000, 1)]
+    )
+    expect(sources).to_contain_text("Watermark2025-03-01 10:00:05.000Held back bypartition 1")
+    expect(sources).to_contain_text("Offset 1 of partition 0 put the watermark 30 days ahead")
+    expect(cells(page, "Partitions of events").nth(6)).to_have_text("2025-03-31 09:59:57.000")
+    page.get_by_role("button", name="1 late").click()
+    expect(page.get_by_role("group", name="Chosen operator")).to_contain_text("Late rows1")
 
 
 def test_throughput_is_sampled(page: Page, scenario: Scenario, orders: Source) -> None:
