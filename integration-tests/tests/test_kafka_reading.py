@@ -135,3 +135,19 @@ def test_a_partition_without_a_group_offset_or_a_policy(
     use_group(ten_each, {0: 7})
     error = scenario.submit(SPEND, ten_each).wait_for_failure("seam_unknown")
     assert "partition 1" in error["message"]
+
+
+@pytest.mark.parametrize("is_in_lake", [True, False])
+def test_the_headers_of_history_come_from_a_lake_column(
+    scenario: Scenario, is_in_lake: bool
+) -> None:
+    source = table(scenario, "id INT, h MAP<STRING, STRING>" if is_in_lake else "id INT")
+    source.produce([{"id": 1, "h": {"tenant": "a"}}])
+    source.archive()
+    source.columns = "id INT, h MAP<STRING, STRING> METADATA FROM 'headers' VIRTUAL"
+    source.topic.produce([Record({"id": 2}, headers=[("tenant", "b")])])
+    job = scenario.submit("CREATE MATERIALIZED VIEW v AS SELECT id, h['tenant'] FROM t;", source)
+    if is_in_lake:
+        assert job.values("v") == [(1, "a"), (2, "b")]
+    else:
+        assert "`h`" in job.wait_for_failure("history_mismatch")["message"]
