@@ -11,6 +11,7 @@ from harness.client import Json
 from harness.fleet import BOOTSTRAPPED, Fleet, checkpoint, metric, on
 from harness.job import Job, script, submit
 from harness.proxy import Fault, Proxy
+from harness.published import APPEND_JSON, Sink
 from harness.scenario import Scenario
 from harness.server import run_cli
 from harness.source import Source
@@ -174,6 +175,41 @@ def test_a_warming_change_gives_way_to_the_next_script(
     scenario.server.restart()
     assert (version_of(job), job.status()["change"]) == (then, None)
     assert scenario.server.log().count(BOOTSTRAPPED) == (1 if then == 1 else 2)
+
+
+def test_a_further_script_cannot_publish_to_the_topic_of_a_warming_change(
+    scenario: Scenario, orders: Source
+) -> None:
+    place(orders, 3)
+    job = scenario.live(tally(1), orders)
+    options = APPEND_JSON | {"sink.delivery-guarantee": "at-least-once"}
+    options["properties.compression.type"] = "none"
+    sink = Sink(scenario.kafka, "copy", COLUMNS, options)
+    huge = Sink(scenario.kafka, "huge", "words STRING", options)
+    insert = f"{sink.ddl()} INSERT INTO copy SELECT * FROM orders;"
+    # A record that the second topic refuses keeps the change from taking over.
+    refused = f"{huge.ddl()} INSERT INTO huge SELECT REPEAT('x', 2000000) FROM orders WHERE id = 0;"
+    change(job, insert + refused)
+    wait_until(lambda: job.status()["change"]["state"] == "failed", "the change to fail")
+    sink.wait_for(job, len, 3)
+    scenario.server.client.submit(job.name, script(insert, orders)).error(409, "conflict")
+    assert version_of(job) == 1
+
+
+def test_a_cursor_from_before_a_change_is_refused(scenario: Scenario, orders: Source) -> None:
+    place(orders, 10)
+    ids = "CREATE MATERIALIZED VIEW ids AS SELECT id FROM orders"
+    job = scenario.live(f"{tally(1)} {ids};", orders)
+    job.catch_up("ids")
+    sql = "SELECT * FROM shop.ids"
+    of_lookup = job.read("ids", _limit=2).json()["next_cursor"]
+    of_query = job.server.client.query(sql, limit=2).json()["next_cursor"]
+    job.server.restart()
+    assert job.read("ids", _limit=2, _cursor=of_lookup).json()["rows"]
+    change(job, f"{tally(2)} {ids} WHERE id > 0;")
+    await_version(job, 2)
+    job.read("ids", _limit=2, _cursor=of_lookup).error(400, "bad_request")
+    job.server.client.query(sql, limit=2, cursor=of_query).error(400, "bad_request")
 
 
 def test_kills_during_a_change(scenario: Scenario, many_orders: Source) -> None:

@@ -251,6 +251,20 @@ def test_a_store_outage_shows_and_stops_only_administration(
     wait_until(lambda: job.status()["error"] is None, "the fault to clear")
 
 
+def test_only_the_code_and_message_of_a_store_error_are_shown(
+    fleet: Fleet, proxy: Proxy, orders: Source
+) -> None:
+    job = checkpointed(fleet, orders, rounds=0)
+    body = b"""<?xml version="1.0" encoding="UTF-8"?>
+    <Error><Code>ExpiredToken</Code><Message>The token has expired.</Message>
+    <Token-0>made-up-session-token</Token-0></Error>"""
+    proxy.intercept = lambda *_: (400, body)
+    error = wait_until(lambda: job.status()["error"], "the fault")
+    wait_until(lambda: "ExpiredToken" in job.server.log(), "the warning")
+    assert "made-up-session-token" not in f"{job.status()} {job.server.log()}"
+    assert "ExpiredToken: The token has expired." in error["message"]
+
+
 def test_jobs_from_before_the_store_are_taken_into_it(fleet: Fleet, orders: Source) -> None:
     server = fleet.unstarted()
     with_store, server.arguments = server.arguments, []

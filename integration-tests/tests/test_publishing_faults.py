@@ -17,6 +17,7 @@ from harness.fleet import Directory, Fleet, checkpoint, lose_disk, on
 from harness.job import Job, submit
 from harness.kafka import Kafka, Record
 from harness.lake import Lake
+from harness.proxy import Fault, Proxy
 from harness.published import (
     APPEND_JSON,
     DEBEZIUM_JSON,
@@ -28,6 +29,7 @@ from harness.published import (
     replayed,
     upserted,
 )
+from harness.s3 import S3
 from harness.scenario import Scenario
 from harness.server import Server
 from harness.source import Encoding, Source
@@ -122,6 +124,17 @@ def orders(kafka: Kafka, lake: Lake) -> Source:
 def fleet(binary: Path, tmp_path: Path) -> Iterator[Fleet]:
     with Fleet(tmp_path, Directory(tmp_path / "store")) as replicas:
         yield replicas
+
+
+@pytest.fixture
+def proxied_fleet(binary: Path, s3: S3, proxy: Proxy, tmp_path: Path) -> Iterator[Fleet]:
+    with Fleet(tmp_path, s3.bucket(), s3.environment(proxy.endpoint)) as replicas:
+        yield replicas
+
+
+def await_doubt_of_ownership(job: Job) -> None:
+    wait_until(lambda: "publishing waits until" in job.server.log(), "publishing to wait")
+    assert wait_until(lambda: job.status()["error"], "an error")["code"] == "unavailable"
 
 
 def owner_first(*jobs: Job) -> list[Job]:
@@ -237,6 +250,35 @@ def test_an_owner_that_wakes_after_it_was_replaced_adds_nothing(
         outputs.await_more()
     outputs.assert_guarantee(follower)
     assert owner.values("spend") == spend(orders.topic.records)
+
+
+def test_at_least_once_stops_while_the_store_is_silent(
+    proxied_fleet: Fleet, proxy: Proxy, orders: Source
+) -> None:
+    outputs = Outputs(orders, "at-least-once")
+    job = outputs.submit(proxied_fleet.start())
+    outputs.assert_complete(job)
+    with proxy.failing(Fault.DROP):
+        with arriving(orders):
+            await_doubt_of_ownership(job)
+        published = len(consume(outputs.copy.topic))
+        place(orders, 10)
+        job.read("spend", _wait_for=orders.topic.positions(), _timeout_ms=1000).error(
+            503, "too_stale"
+        )
+        assert len(consume(outputs.copy.topic)) == published
+    outputs.assert_guarantee(job)
+
+
+def test_the_first_rows_wait_for_word_from_the_store(
+    proxied_fleet: Fleet, proxy: Proxy, orders: Source
+) -> None:
+    outputs = Outputs(orders)
+    with proxy.failing(Fault.ERROR, path="control/nodes/"):
+        job = outputs.submit(proxied_fleet.start())
+        await_doubt_of_ownership(job)
+        assert consume(outputs.copy.topic, "read_uncommitted") == []
+    outputs.assert_guarantee(job)
 
 
 def test_a_sink_on_another_broker_that_is_down_for_a_while(

@@ -156,6 +156,21 @@ def test_avro_keys_and_values_are_registered_under_the_topics_subjects(
         assert registered.schema_id == int.from_bytes(payload[1:5], "big")
 
 
+def test_a_row_that_cannot_be_encoded_after_good_ones_fails_the_job(
+    scenario: Scenario, registry: Registry
+) -> None:
+    source = scenario.source("t", "k STRING")
+    options = {"connector": "kafka", "format": "avro-confluent", "avro-confluent.url": registry.url}
+    sink = Sink(scenario.kafka, "maps", "m MAP<STRING, INT>", options)
+    job = scenario.live(f"{sink.ddl()} INSERT INTO maps SELECT MAP[k, 1] FROM t;", source)
+    job.pause()
+    source.produce([{"k": key} for key in ("a", "b", "c", None)])
+    job.resume()
+    job.wait_for_failure("bad_record")
+    rows = [read_avro(registry, record.value) for record in consume(sink.topic)]
+    assert sorted(key for row in rows for key in row["m"]) == ["a", "b", "c"]
+
+
 def test_publishing_waits_for_the_registry(scenario: Scenario, registry: Registry) -> None:
     source = scenario.source("t", "id INT")
     source.produce([{"id": 1}])

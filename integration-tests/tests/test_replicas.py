@@ -27,6 +27,27 @@ def pair(fleet: Fleet, orders: Source) -> list[Job]:
     return owner_first(*jobs)
 
 
+def unshared(fleet: Fleet, orders: Source) -> Job:
+    """A job whose records only its state holds. Its server joins the fleet at the next start."""
+    server = fleet.unstarted()
+    with_store, server.arguments = server.arguments, []
+    server.start()
+    place(orders, 10)
+    job = submit(server, SPEND, orders)
+    assert_exact(job)
+    orders.topic.delete_records(before=10)
+    server.arguments = with_store
+    return job
+
+
+def await_heartbeats(proxy: Proxy, count: int) -> None:
+    def beats() -> int:
+        return sum("control/nodes/" in path for path, _ in proxy.uploads)
+
+    goal = beats() + count
+    wait_until(lambda: beats() >= goal, "heartbeats")
+
+
 def await_absence(job: Job) -> None:
     wait_until(lambda: job.server.client.get(job.path).status == 404, "the job to go")
 
@@ -203,3 +224,39 @@ def test_a_warming_job_takes_no_replica_out_of_service(
     for replica in (job, fleet.join(job)):
         await_ready(replica.server)
         assert replica.status()["state"] == "bootstrapping"
+
+
+def test_a_job_that_was_never_shared_outlasts_its_namesake_in_the_store(
+    fleet: Fleet, proxy: Proxy, orders: Source
+) -> None:
+    own = unshared(fleet, orders)
+    place(orders, 2)
+    shared = submit(fleet.start(), "CREATE MATERIALIZED VIEW ids AS SELECT id FROM orders;", orders)
+    checkpoint(shared)
+    for _ in range(2):
+        own.server.restart()
+        await_heartbeats(proxy, 3)
+        assert_exact(own)
+    assert "the checkpoint store has another job of this name" in own.server.log()
+    shared.read("spend").error(404, "not_found")
+    own.delete()
+    wait_until(lambda: own.read("ids").status == 200, "the store's job")
+    assert own.values("ids") == shared.values("ids") == [(10,), (11,)]
+
+
+def test_a_newly_shared_job_is_left_to_its_server_until_it_has_a_checkpoint(
+    fleet: Fleet, proxy: Proxy, orders: Source
+) -> None:
+    first = unshared(fleet, orders)
+    with proxy.failing(Fault.ERROR, path="/files/"):
+        first.server.restart()
+        other = fleet.join(first)
+        first.server.terminate()
+        # Long enough for the last heartbeat to expire, even if it was not withdrawn.
+        await_heartbeats(proxy, 7)
+        status = other.status()
+        assert not status["is_owner"]
+        assert status["progress"]["phase"] == "waiting for another replica"
+    first.server.start()
+    assert_exact(other)
+    assert BOOTSTRAPPED not in other.server.log()
