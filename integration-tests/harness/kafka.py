@@ -203,8 +203,13 @@ class Topic:
     def delete_records(self, before: int, partition: int = 0) -> None:
         """Do what retention does: make `before` the partition's earliest offset."""
         request = TopicPartition(self.name, partition, before)
-        for future in self.kafka.admin.delete_records([request]).values():
-            future.result()
+
+        def is_done() -> bool:
+            (future,) = self.kafka.admin.delete_records([request]).values()
+            return future.exception() is None
+
+        # A new leader refuses offsets past its high watermark, which lags for a moment.
+        wait_until(is_done, f"the records of {self.name} before {before} to be deleted")
 
     def end(self, partition: int = 0) -> int:
         """The last stable offset, which counts transaction markers too."""

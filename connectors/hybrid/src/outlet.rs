@@ -1,7 +1,7 @@
 //! The topics that a job publishes to, and the bookmark that says how far it has.
 
 use thawline_core::table::ChangeMode;
-use thawline_core::{Result, bail, codec, error};
+use thawline_core::{Code, Result, bail, codec, error};
 use thawline_formats::Encoder;
 use thawline_kafka::{Bookmark, Outgoing, Writer};
 
@@ -95,7 +95,11 @@ impl Outlet {
             writer.flush()
         };
         match (self.is_transactional, marks_first) {
-            (true, _) => writer.transact(&self.bookmark, mark, send),
+            (true, _) => match writer.transact(&self.bookmark, mark, send) {
+                // The caller goes on with fewer records.
+                Err(error) if error.code == Code::BadRecord => writer.restart().and(Err(error)),
+                outcome => outcome,
+            },
             (false, true) => self.bookmark.write(mark).and_then(|()| send()),
             (false, false) => send().and_then(|()| self.bookmark.write(mark)),
         }

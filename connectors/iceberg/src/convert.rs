@@ -114,6 +114,9 @@ impl Matcher<'_> {
             (other, _) if kind.is_nested() || other.is_nested() => {
                 bail!(HistoryMismatch, "a data file holds {other}, which cannot be read as {kind}")
             }
+            (DataType::Utf8, _) if shape.is_verbatim && kind.is_binary() => {
+                cast(array, &kind.arrow())?
+            }
             _ => scalars(array, kind, shape.primitive.as_ref())?,
         })
     }

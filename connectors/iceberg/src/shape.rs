@@ -16,6 +16,8 @@ pub(crate) struct Shape {
     pub default: Constant,
     /// A row's fields, a list's element, or a map's key and value.
     pub children: Vec<Shape>,
+    /// Whether a string that is read as bytes stands for its UTF-8, rather than holding base64.
+    pub is_verbatim: bool,
 }
 
 /// A column of the lake, possibly inside structs, and the type to read it as.
@@ -169,11 +171,23 @@ impl Shape {
             primitive: field.field_type.as_primitive_type().cloned(),
             default: field.initial_default.as_ref().into(),
             children,
+            is_verbatim: false,
         }
+    }
+
+    fn make_verbatim(&mut self) {
+        self.is_verbatim = true;
+        self.children.iter_mut().for_each(Self::make_verbatim);
     }
 }
 
 impl Column {
+    /// Reads strings as their UTF-8 where bytes are wanted.
+    pub fn verbatim(mut self) -> Self {
+        self.shape.make_verbatim();
+        self
+    }
+
     pub fn kind(&self) -> &Kind {
         &self.shape.ty.kind
     }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{self, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{ClientConfig, ClientContext};
 use thawline_core::{Code, Error, Result, error};
 
 use crate::probe::cannot_start;
@@ -60,7 +60,7 @@ fn in_transaction(cause: KafkaError) -> Error {
     error!(Unavailable, "a Kafka transaction failed: {cause}")
 }
 
-pub struct Writer(BaseProducer<FirstFailure>);
+pub struct Writer(BaseProducer<FirstFailure>, ClientConfig);
 
 impl Writer {
     /// With a transactional id, it shuts out every earlier writer with that id, and aborts what they
@@ -77,12 +77,21 @@ impl Writer {
         if let Some(id) = transactional_id {
             config.set("transactional.id", id).set("retry.backoff.ms", "10");
         }
+        Self::start(config)
+    }
+
+    fn start(config: ClientConfig) -> Result<Self> {
         let producer: BaseProducer<_> =
             config.create_with_context(FirstFailure::default()).map_err(cannot_start)?;
-        if transactional_id.is_some() {
+        if config.get("transactional.id").is_some() {
             producer.init_transactions(TIMEOUT).map_err(in_transaction)?;
         }
-        Ok(Self(producer))
+        Ok(Self(producer, config))
+    }
+
+    /// After a failed transaction, librdkafka purges the next one's records too.
+    pub fn restart(&mut self) -> Result<()> {
+        Self::start(self.1.clone()).map(|writer| *self = writer)
     }
 
     pub fn send(&self, Outgoing { topic, key, value, headers }: Outgoing) -> Result<()> {
@@ -134,6 +143,9 @@ impl Writer {
             self.0.commit_transaction(TIMEOUT).map_err(in_transaction)
         });
         // An open transaction would hold the topic's readers up until the next writer aborts it.
-        outcome.inspect_err(|_| _ = self.0.abort_transaction(Duration::from_secs(1)))
+        outcome.inspect_err(|_| {
+            _ = self.flush();
+            _ = self.0.abort_transaction(Duration::from_secs(1));
+        })
     }
 }

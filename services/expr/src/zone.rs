@@ -85,6 +85,16 @@ impl Zone {
         (self.to_local(after) - tick).and_utc().timestamp_millis()
     }
 
+    /// A watermark for the times of windows that are still open at an instant. In an hour that is
+    /// repeated, those read as the first time.
+    pub fn earliest_open_ms(self, utc_ms: i64) -> i64 {
+        let local = chrono::DateTime::from_timestamp_millis(self.passed_local_ms(utc_ms))
+            .filter(|_| utc_ms.abs() < 1 << 50);
+        local.map_or(utc_ms, |local| {
+            self.to_utc(local.naive_utc()).and_utc().timestamp_millis().min(utc_ms)
+        })
+    }
+
     pub fn abbreviation(&self, utc: NaiveDateTime) -> String {
         match self {
             Self::Fixed(offset) if offset.is_zero() => "UTC".to_owned(),

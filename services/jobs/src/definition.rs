@@ -37,6 +37,9 @@ pub struct Version {
     /// The replica that bootstraps, takes periodic checkpoints and publishes.
     #[serde(default)]
     pub owner: Option<String>,
+    /// Its state was built before it was shared, from records that may be gone. No replica may build it anew.
+    #[serde(default)]
+    pub awaits_checkpoint: bool,
 }
 
 pub fn random_id() -> String {
@@ -50,7 +53,14 @@ pub fn is_id(name: &str) -> bool {
 impl Version {
     pub fn new(sql: &str, owner: &str) -> Self {
         let (sql, owner) = (sql.to_owned(), Some(owner.to_owned()));
-        Self { sql, generation: random_id(), pins: Vec::new(), skipped: Vec::new(), owner }
+        Self {
+            sql,
+            generation: random_id(),
+            pins: Vec::new(),
+            skipped: Vec::new(),
+            owner,
+            awaits_checkpoint: false,
+        }
     }
 
     pub fn runs(&self, sql: &str) -> bool {

@@ -162,7 +162,8 @@ impl Jobs {
             if definition.current.runs(&sql) {
                 definition.change = None;
             } else if definition.change.as_ref().is_none_or(|change| !change.runs(&sql)) {
-                self.get(name).iter().try_for_each(|job| job.check_replaceable(&sinks))?;
+                let versions = self.get(name).map(|job| job.with_successor()).unwrap_or_default();
+                versions.iter().try_for_each(|job| job.check_replaceable(&sinks))?;
                 definition.change = Some(version.clone());
             }
             Ok(())

@@ -17,6 +17,7 @@ use crate::{Job, now_ms};
 
 /// Kafka, a probe or a request wakes the job sooner.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
+const SLOW_EPOCH: Duration = Duration::from_millis(10);
 /// Records are decoded on several cores in shares of this many.
 const SHARE_RECORDS: usize = 4096;
 
@@ -116,7 +117,7 @@ impl Live<'_> {
     fn poll(&mut self, followers: &mut [Option<Follower>]) -> Result<Vec<(usize, Fetched)>> {
         let (job, mut fetched) = (self.job, Vec::new());
         self.publisher.iter_mut().try_for_each(|publisher| publisher.prepare(&self.progress))?;
-        self.timekeeper.align(job, &self.progress);
+        self.timekeeper.align(job, &mut self.progress);
         for (table, follower) in followers
             .iter_mut()
             .enumerate()
@@ -128,8 +129,10 @@ impl Live<'_> {
                 .publisher
                 .as_ref()
                 .and_then(|publisher| publisher.limits(&self.progress.tables[table]));
-            let limits =
-                published.or_else(|| self.timekeeper.limits(job, &self.progress.tables[table]));
+            // A gap's partitions cannot wait for others, which are not fetched until it ends.
+            let aligned =
+                self.timekeeper.limits(job, &self.progress.tables[table]).filter(|_| !was_in_gap);
+            let limits = published.or(aligned);
             fetched.extend(
                 follower
                     .poll(self.fetch_bytes(), limits.as_deref())?
@@ -146,8 +149,8 @@ impl Live<'_> {
         Ok(fetched)
     }
 
-    /// Halves what fails or is too large, down to one record. So every record before a bad one is
-    /// committed, and none after it. False if there was nothing to do.
+    /// Halves what fails or is too large, down to one record, and then the watermark's step. So all that
+    /// precedes a bad record is committed, and nothing after it. False if there was nothing to do.
     fn apply(&mut self, parts: &[Part]) -> Result<bool> {
         let is_divisible = parts.len() > 1 || parts.iter().any(|part| part.records.len() > 1);
         // One record has to be applied whole, so it may take what the cache has.
@@ -155,13 +158,18 @@ impl Live<'_> {
         let error = match self
             .epoch(parts, if is_divisible { budget.epoch_bytes() } else { budget.cache_bytes() })
         {
-            Err(error)
-                if is_divisible && matches!(error.code, Code::BadRecord | Code::LimitExceeded) =>
-            {
-                error
-            }
-            outcome => return outcome,
+            Ok(has_worked) => return Ok(self.timekeeper.speed_up() || has_worked),
+            Err(error) if matches!(error.code, Code::BadRecord | Code::LimitExceeded) => error,
+            Err(error) => return Err(error),
         };
+        if !is_divisible {
+            self.engine.reset();
+            return if self.timekeeper.slow_down(!parts.is_empty()) {
+                self.apply(parts)
+            } else {
+                Err(error)
+            };
+        }
         tracing::debug!(job = self.job.name, code = ?error.code, "retrying an epoch in halves");
         self.engine.reset();
         let halves = match parts {
@@ -196,6 +204,7 @@ impl Live<'_> {
 
     fn epoch(&mut self, parts: &[Part], limit_bytes: usize) -> Result<bool> {
         let (job, mut progress) = (self.job, self.progress.clone());
+        let started = Instant::now();
         self.engine.rest_at(&progress.watermarks_ms);
         parts.iter().try_for_each(|part| self.feed(part, &mut progress))?;
         let dictated =
@@ -230,6 +239,7 @@ impl Live<'_> {
         if !has_news && epoch.is_empty() {
             return Ok(false);
         }
+        let computing = started.elapsed();
         progress.fresh_at_ms = progress.fresh_at_ms.max(job.freshness.fresh_at_ms());
         job.control.commit(|| {
             self.publisher
@@ -238,6 +248,11 @@ impl Live<'_> {
             progress.put(&epoch);
             epoch.commit().map(|committed| job.publish(self.store, &progress, &committed))
         })?;
+        if started.elapsed() > SLOW_EPOCH {
+            let (records, committing) =
+                (progress.records - self.progress.records, started.elapsed() - computing);
+            tracing::debug!(job = job.name, records, ?computing, ?committing, "a slow epoch");
+        }
         if self.progress.fresh_at_ms.is_none() && progress.fresh_at_ms.is_some() {
             tracing::info!(job = job.name, "the job is live");
             [&job.checkpoints.nudge, &job.node.takeover_nudge]

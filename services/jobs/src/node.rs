@@ -3,7 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use thawline_core::memory::Budget;
@@ -38,6 +38,8 @@ pub struct Node {
     pub checkpoints_kept: usize,
     /// Asks for a look at the object store.
     pub sync_nudge: Signal,
+    /// The last heartbeat after which the definitions were read.
+    pub confirmed_at: Mutex<Option<Instant>>,
     pub sync_trouble: Mutex<Option<Error>>,
     /// Asks whether a changed script can take over.
     pub takeover_nudge: Signal,
@@ -94,6 +96,7 @@ impl Node {
             spill: Spill::new(&directories.scratch, budget),
             registry: Registry::open(&directories, objects.map(|objects| Shared { objects }))?,
             sync_nudge: Signal::default(),
+            confirmed_at: Mutex::default(),
             sync_trouble: Mutex::default(),
             takeover_nudge: Signal::default(),
             _lock: lock,

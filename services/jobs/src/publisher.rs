@@ -22,6 +22,8 @@ use crate::{Job, Published};
 pub const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 /// Kafka forgets a group's offsets after a week without a commit.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(3600);
+/// Well short of the silence after which another replica takes a job over.
+const LEASE: Duration = Duration::from_secs(7);
 const FIRST_ROWS_BYTES: usize = 8 << 20;
 
 /// The next offset of each partition, by scan and topic.
@@ -71,6 +73,9 @@ pub struct Publisher<'a> {
 impl<'a> Publisher<'a> {
     /// The owner first publishes what is left of the bootstrap's rows.
     pub fn new(job: &'a Job, published: &Published) -> Result<Self> {
+        if job.control.flags().is_owner && !published.progress.has_published {
+            check_lease(job)?;
+        }
         let is_owner = job.control.flags().is_owner;
         let outlet = Outlet::new(
             &job.sinks,
@@ -94,7 +99,7 @@ impl<'a> Publisher<'a> {
         if publisher.mark.is_none() && !progress.has_published && job.node.registry.shared.is_some()
         {
             // No later bootstrap could end at the same offsets.
-            job.store_checkpoint(published, true)?;
+            job.store_checkpoint(published, true).and_then(|_| check_lease(job))?;
         }
         let first_rows = (!progress.has_published).then(Default::default);
         let mut mark = publisher.mark.take().unwrap_or(Mark {
@@ -110,7 +115,7 @@ impl<'a> Publisher<'a> {
                 "the job's state was built anew, and does not match what it has published"
             )
             .with_hint(
-                "Delete the job and submit it again, which publishes every row once more.",
+                "Start this replica on an empty disk, so that it restores a checkpoint. If there is none, delete the job and submit it again, which publishes every row once more.",
             ));
         }
         publisher.publish_first_rows(&mut mark, published)?;
@@ -177,7 +182,8 @@ impl<'a> Publisher<'a> {
         }
         let own = positions(progress);
         (self.is_silent, self.limit) = match &self.mark {
-            None => (true, Some(own)),
+            // The bootstrap's rows are stored as of these offsets, and may yet be this replica's to publish.
+            None | Some(Mark { first_rows: Some(_), .. }) => (true, Some(own)),
             Some(mark) if !self.is_owner || !covers(&own, &mark.done) => {
                 (true, Some(mark.done.clone()))
             }
@@ -221,6 +227,7 @@ impl<'a> Publisher<'a> {
         let mut mark = Mark { done: reached, begun, first_rows: None, watermarks_ms };
         let is_empty = changes.iter().all(Page::is_empty);
         if !self.outlet.is_transactional() && !is_empty {
+            check_lease(self.job)?;
             // The bookmark goes first, so that whoever repeats these changes ends an epoch where this one does.
             let done = self.job.published.load().as_ref().map(|before| positions(&before.progress));
             mark = Mark {
@@ -249,6 +256,18 @@ impl<'a> Publisher<'a> {
         self.has_begun() && !progress.has_published
             || !self.is_silent && self.mark.as_ref().is_some_and(is_unsettled)
     }
+}
+
+/// Only a transaction shuts an earlier owner out. Anything else needs recent word from the store.
+fn check_lease(job: &Job) -> Result<()> {
+    let is_recent = job.node.confirmed_at.lock().is_some_and(|at| at.elapsed() < LEASE);
+    if job.node.registry.shared.is_none() || is_recent && job.control.flags().is_owner {
+        return Ok(());
+    }
+    Err(error!(
+        Unavailable,
+        "publishing waits until the checkpoint store confirms that this replica owns the job"
+    ))
 }
 
 fn text(mark: &Mark) -> String {

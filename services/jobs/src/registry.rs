@@ -108,6 +108,27 @@ impl Registry {
             // Only a tombstone deletes a job that has been shared. An empty store does not.
             let own =
                 self.own.lock().get(name).filter(|own| revision == 0 || own.revision == 0).cloned();
+            let has_state = |own: &Definition| {
+                own.revision == 0 && self.directories.states.join(&own.current.generation).exists()
+            };
+            if let (Some(stored), Some(own)) = (&stored, &own)
+                && has_state(own)
+                && stored.version(&own.current.generation).is_none()
+            {
+                // The state may hold records that no other replica can read any longer.
+                tracing::warn!(
+                    job = name,
+                    "the checkpoint store has another job of this name, so this server keeps its own to itself until that is deleted here"
+                );
+                self.edit_own(name, edit)?;
+                match self.own.lock().contains_key(name) {
+                    true => known.insert(name.to_owned(), stored.clone()),
+                    false => known.remove(name),
+                };
+                return Ok(());
+            }
+            let mut own = own;
+            own.iter_mut().for_each(|own| own.current.awaits_checkpoint |= has_state(own));
             let mut definition = stored.clone().or(own.clone());
             edit(&mut definition)?;
             if definition != stored || own.is_some() && stored.is_none() {

@@ -124,7 +124,10 @@ fn obtain_state(job: &Job) -> Result<Option<Store>> {
     }
     let is_stored = job.state_directory().exists();
     if !is_stored {
-        if job.control.check().is_err() || !job.control.flags().is_owner {
+        if job.control.check().is_err()
+            || !job.control.flags().is_owner
+            || job.version()?.awaits_checkpoint
+        {
             job.gauge.lock().phase = Phase::Waiting;
             job.control.back_off(CHECKPOINT_POLL);
             return Ok(None);

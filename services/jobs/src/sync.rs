@@ -51,16 +51,17 @@ pub fn leave(node: Arc<Node>) {
 fn step(jobs: &Jobs, shared: &Shared, memory: &mut Memory) -> Result<()> {
     let registry = &jobs.node.registry;
     if memory.beat_at.is_none_or(|at| at.elapsed() >= HEARTBEAT_INTERVAL) {
+        let at = Instant::now();
         shared.beat(&registry.node_id)?;
-        memory.beat_at = Some(Instant::now());
+        memory.beat_at = Some(at);
     }
     let survey = shared.survey(&registry.node_id)?;
     let followed = registry.follow(&survey);
     jobs.reconcile()?;
-    jobs.is_informed.fetch_or(
-        followed.as_ref().err().is_none_or(|error| error.code != thawline_core::Code::Unavailable),
-        SeqCst,
-    );
+    if followed.as_ref().err().is_none_or(|error| error.code != thawline_core::Code::Unavailable) {
+        jobs.is_informed.store(true, SeqCst);
+        *jobs.node.confirmed_at.lock() = memory.beat_at;
+    }
     let known = registry.known();
     for (serving, definition) in
         jobs.all().values().filter_map(|job| Some((job, known.get(&job.name)?)))
@@ -102,9 +103,14 @@ fn settle_owner(job: &Job, definition: &Definition, survey: &Survey) -> Result<(
         return Ok(());
     };
     let is_vacant = version.owner.as_ref().is_none_or(|owner| !survey.live_nodes.contains(owner));
+    if version.awaits_checkpoint && job.checkpoints.shown().is_some() {
+        return registry
+            .edit_version(&job.name, &job.generation, |latest| latest.awaits_checkpoint = false);
+    }
+    let is_able = !version.awaits_checkpoint || job.published.load().is_some();
     let owner = match (job.has_failed(), registry.is_owner(version)) {
         (true, true) => None,
-        (false, false) if is_vacant => Some(registry.node_id.clone()),
+        (false, false) if is_vacant && is_able => Some(registry.node_id.clone()),
         _ => return Ok(()),
     };
     tracing::info!(job = job.name, is_owner = owner.is_some(), "changing the job's owner");

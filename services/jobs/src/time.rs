@@ -1,6 +1,7 @@
 //! Turns the partitions' watermarks into those of the plan's steps, and keeps partitions aligned.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::time::Instant;
 
 use thawline_core::table::{END_OF_TIME, NO_WATERMARK, SourceColumn};
@@ -43,8 +44,8 @@ pub fn least<'a>(
     active.or_else(|| all().max().map(|(at_ms, ..)| (at_ms, None)))
 }
 
-/// For each of the plan's clocked nodes.
-pub fn watermarks_ms(job: &Job, tables: &[Standing], idle: &Idle) -> Vec<i64> {
+/// For each of the plan's clocked nodes. No table counts as further than `most_ms`.
+pub fn watermarks_ms(job: &Job, tables: &[Standing], idle: &Idle, most_ms: i64) -> Vec<i64> {
     let of_scan = |(scan, table): (usize, &thawline_hybrid::Table)| match least(
         tables.iter().enumerate().filter(|(_, standing)| standing.scan == scan),
         idle,
@@ -54,26 +55,28 @@ pub fn watermarks_ms(job: &Job, tables: &[Standing], idle: &Idle) -> Vec<i64> {
         None if table.is_open() => (NO_WATERMARK, table.idle_timeout().is_some()),
         None => (END_OF_TIME, false),
     };
-    job.plan.watermarks_ms(&job.tables.iter().enumerate().map(of_scan).collect::<Vec<_>>())
+    let scans = job
+        .tables
+        .iter()
+        .enumerate()
+        .map(of_scan)
+        .map(|(at_ms, is_idle)| (at_ms.min(most_ms), is_idle));
+    job.plan.watermarks_ms(&scans.collect::<Vec<_>>())
 }
 
-/// In history, a partition is idle if its last record is a timeout older than its topic's. Otherwise an
+/// In history, a partition is idle if its last record is a timeout older than the job's newest. Otherwise an
 /// empty one would keep every window of the past open until the job had been live for that long.
 pub fn idle_in_history(job: &Job, tables: &[Standing]) -> Idle {
-    let mut idle = Idle::new();
+    let (mut idle, partitions) =
+        (Idle::new(), tables.iter().flat_map(|standing| &standing.partitions));
+    let newest_ms = partitions.map(|partition| partition.max_timestamp_ms).max().unwrap_or(0);
+    let rows: u64 = tables.iter().map(|standing| standing.history_rows).sum();
     for (table, standing) in tables.iter().enumerate() {
         let Some(timeout) = job.tables[standing.scan].idle_timeout() else { continue };
-        let newest_ms = standing
-            .partitions
-            .iter()
-            .map(|partition| partition.max_timestamp_ms)
-            .max()
-            .unwrap_or(0);
         for (number, partition) in standing.partitions.iter().enumerate() {
             let is_old = partition.max_timestamp_ms > 0
                 && newest_ms - partition.max_timestamp_ms > timeout.as_millis() as i64;
-            let is_empty =
-                partition.watermark_ms.is_none() && standing.history_rows > ALIGNED_FROM_LAG as u64;
+            let is_empty = partition.watermark_ms.is_none() && rows > ALIGNED_FROM_LAG as u64;
             idle.extend(
                 ((is_old || is_empty) && standing.bounds.is_none()).then_some((table, number)),
             );
@@ -88,6 +91,10 @@ pub struct Timekeeper {
     rested: HashMap<(usize, usize), (i64, Instant)>,
     /// The watermark past which no partition is read for now.
     horizon_ms: Option<i64>,
+    /// From where to where the last epoch would have moved watermarks, at full speed.
+    leap_ms: Option<Range<i64>>,
+    /// Set while a leap that does not fit one epoch is taken in steps: the next of them.
+    step_ms: Option<Range<i64>>,
 }
 
 impl Timekeeper {
@@ -118,28 +125,55 @@ impl Timekeeper {
         }
         let idle =
             if dictated.is_some() { Idle::new() } else { self.find_idle(job, &progress.tables) };
-        for times in
-            [&watermarks_ms(job, &progress.tables, &idle)[..], dictated.unwrap_or_default()]
-        {
-            progress
-                .watermarks_ms
-                .iter_mut()
-                .zip(times)
-                .for_each(|(own, at_ms)| *own = (*own).max(*at_ms));
+        let raise = |own: &mut [i64], times: &[i64]| {
+            own.iter_mut().zip(times).for_each(|(own, at_ms)| *own = (*own).max(*at_ms))
+        };
+        let mut wanted = watermarks_ms(job, &progress.tables, &idle, END_OF_TIME);
+        raise(&mut wanted, dictated.unwrap_or_default());
+        let leaps = progress.watermarks_ms.iter().zip(&wanted).filter(|(own, wanted)| own < wanted);
+        self.leap_ms = leaps
+            .map(|(own, wanted)| *own..*wanted)
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        self.step_ms
+            .take_if(|step| self.leap_ms.as_ref().is_none_or(|leap| step.start >= leap.end));
+        if let Some(step) = &self.step_ms {
+            wanted = watermarks_ms(job, &progress.tables, &idle, step.end);
         }
+        raise(&mut progress.watermarks_ms, &wanted);
         *job.freshness.idle.lock() = idle;
     }
 
+    /// Halves the step after an epoch has failed. False if it was not for the watermark's sake. An epoch with
+    /// a record is worth trying with no step at all.
+    pub fn slow_down(&mut self, has_record: bool) -> bool {
+        let Some(failed) = self.leap_ms.take().map(|leap| self.step_ms.take().unwrap_or(leap))
+        else {
+            return false;
+        };
+        self.step_ms = Some(failed.start..failed.start + (failed.end - failed.start) / 2);
+        failed.end - failed.start > i64::from(!has_record)
+    }
+
+    /// Call it after an epoch has succeeded. True if steps are left.
+    pub fn speed_up(&mut self) -> bool {
+        self.leap_ms = None;
+        self.step_ms = self
+            .step_ms
+            .take()
+            .map(|step| step.end..END_OF_TIME.min(step.end + 2 * (step.end - step.start) + 1));
+        self.step_ms.is_some()
+    }
+
     /// Call it before [`Self::limits`], once for each poll.
-    pub fn align(&mut self, job: &Job, progress: &Progress) {
+    pub fn align(&mut self, job: &Job, progress: &mut Progress) {
         let (mut lag, mut slowest_ms) = (0, END_OF_TIME);
-        let timed = progress.tables.iter().enumerate().filter(|(_, standing)| {
+        let timed = progress.tables.iter_mut().enumerate().filter(|(_, standing)| {
             !progress.watermarks_ms.is_empty() && has_watermark(job, standing.scan)
         });
         for (table, standing) in timed {
-            for (number, end) in
-                job.freshness.ends(table).into_iter().enumerate().take(standing.partitions.len())
-            {
+            for (number, end) in job.freshness.ends(table).into_iter().enumerate() {
+                // A new partition holds the watermark from now on, or its backlog would be late.
+                standing.partition(number);
                 let behind = end.min(standing.bound(number)) - standing.position(number);
                 (lag, slowest_ms) = if behind > 0 {
                     (lag + behind, slowest_ms.min(standing.watermark_ms(number)))

@@ -42,15 +42,27 @@ pub struct Listed {
     pub modified_ms: i64,
 }
 
+/// Of an XML answer, only the code and the message: S3 quotes the session token in the rest.
+fn describe(cause: &object_store::Error) -> String {
+    let text = cause.to_string();
+    let Some(body) = ["<?xml", "<Error"].iter().filter_map(|start| text.find(start)).min() else {
+        return text;
+    };
+    let element =
+        |name: &str| Some(text[body..].split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    text[..body].to_owned()
+        + &["Code", "Message"].into_iter().filter_map(element).collect::<Vec<_>>().join(": ")
+}
+
 fn failed(cause: object_store::Error) -> Error {
     use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
     match cause {
         NotFound { path, .. } => error!(NotFound, "there is no object {path}"),
         PermissionDenied { .. } | Unauthenticated { .. } => {
-            error!(Forbidden, "the object store refused: {cause}")
+            error!(Forbidden, "the object store refused: {}", describe(&cause))
                 .with_hint("Check the credentials, and what they are allowed.")
         }
-        _ => error!(Unavailable, "the object store failed: {cause}"),
+        _ => error!(Unavailable, "the object store failed: {}", describe(&cause)),
     }
 }
 

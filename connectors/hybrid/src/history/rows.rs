@@ -90,11 +90,16 @@ impl<'a> Rows<'a> {
                 .to_vec();
         }
         let prefix = layout::record_prefix(lake, definition);
-        for field in fields {
+        let headers = assemble::carried(&source.scan)
+            .position(|column| column == SourceColumn::Metadata(Metadata::Headers));
+        for (place, field) in fields.iter().enumerate() {
             let inside = Some(format!("{prefix}{}", field.name)).filter(|path| lake.has(path));
-            rows.request
-                .columns
-                .push(lake.column(inside.as_ref().unwrap_or(&field.name), &field.ty)?);
+            let column = lake.column(inside.as_ref().unwrap_or(&field.name), &field.ty)?;
+            rows.request.columns.push(if headers == Some(place) && !rows.is_envelope {
+                column.verbatim()
+            } else {
+                column
+            });
         }
         let restate = |range: &ColumnRange| {
             let place = assemble::carried(&source.scan)

@@ -218,8 +218,12 @@ impl Bootstrap<'_> {
         }
         let tables: Vec<_> =
             journal.readings.iter().map(|reading| reading.standing.clone()).collect();
-        journal.watermarks_ms =
-            time::watermarks_ms(job, &tables, &time::idle_in_history(job, &tables));
+        journal.watermarks_ms = time::watermarks_ms(
+            job,
+            &tables,
+            &time::idle_in_history(job, &tables),
+            thawline_core::table::END_OF_TIME,
+        );
         engine.advance_to(&journal.watermarks_ms);
         engine.load(load, &mut journal.loading, round, now_ms(), &|stage| {
             job.gauge.lock().phase = Phase::Building(stage);

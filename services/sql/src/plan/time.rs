@@ -293,14 +293,16 @@ impl Plan {
                 _ => (least.unwrap_or(END_OF_TIME), false),
             };
             clocked.extend(node.step.clock().map(|_| at_ms));
-            let delay_ms = if let Step::Timed(step) = &node.step
-                && at_ms < END_OF_TIME
-            {
-                step.delay_ms()
-            } else {
-                0
+            let passed_on_ms = match &node.step {
+                _ if at_ms == END_OF_TIME => at_ms,
+                // A row is padded only after its last partner's time.
+                Step::Timed(step @ Timed { operation: Operation::Interval { kind, .. }, .. }) => {
+                    at_ms - step.delay_ms() - i64::from(*kind != JoinKind::Inner)
+                }
+                step if step.clock() == Some(true) => self.zone().earliest_open_ms(at_ms),
+                _ => at_ms,
             };
-            outputs.push(((at_ms - delay_ms).max(NO_WATERMARK), is_idle));
+            outputs.push((passed_on_ms.max(NO_WATERMARK), is_idle));
         }
         clocked
     }

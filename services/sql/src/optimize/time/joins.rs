@@ -23,7 +23,11 @@ fn shifted_column(expr: &Expr) -> Option<(usize, i64)> {
     {
         return None;
     }
-    let shift_at = |millis: i64| {
+    let mut time = expr.clone();
+    while time.as_column().is_none() {
+        time = time.args.iter().find(|arg| !arg.columns().is_empty())?.clone();
+    }
+    let at = |expr: &Expr, millis: i64| {
         let sample = expr.replace(&mut |part| {
             let stored = time::convert(millis, 1_000_000, &part.ty.kind).ok();
             part.as_column().map(|_| {
@@ -32,10 +36,15 @@ fn shifted_column(expr: &Expr) -> Option<(usize, i64)> {
         });
         let result =
             evaluate_constant(&call("$MILLIS", vec![sample]).ok()?, Zone::default()).ok()?;
-        (result != [codec::NULL]).then(|| codec::read_int(&mut &result[..]) - millis)
+        (result != [codec::NULL]).then(|| codec::read_int(&mut &result[..]))
     };
-    let shifts = SAMPLES_MS.map(shift_at);
+    let shifts = SAMPLES_MS.map(|millis| Some(at(expr, millis)? - at(&time, millis)?));
     shifts.iter().all(|shift| *shift == shifts[0]).then_some((column, shifts[0]?))
+}
+
+/// Instants cannot be compared with local times by their milliseconds.
+fn is_instant(kind: &Kind) -> bool {
+    matches!(kind, Kind::TimestampLtz(_))
 }
 
 /// The two event times that a conjunct compares, and the bounds that it puts on right less left.
@@ -150,7 +159,13 @@ impl Lowering<'_> {
             };
             Some((*times, [bounds(0).max()?, bounds(1).min()?]))
         };
-        let Some((times, bounds_ms)) = found.iter().find_map(|(times, _)| tightest(times)) else {
+        let kind = |side: usize, times: &[usize; 2]| {
+            &self.new[inputs[side].node].fields[times[side]].ty.kind
+        };
+        let mut alike = found
+            .iter()
+            .filter(|(times, _)| is_instant(kind(0, times)) == is_instant(kind(1, times)));
+        let Some((times, bounds_ms)) = alike.find_map(|(times, _)| tightest(times)) else {
             return Ok(None);
         };
         conjuncts
@@ -217,6 +232,12 @@ impl Lowering<'_> {
             self.columns(right).into_iter().find(|column| right.is_event_time(column));
         let version_time =
             version_time.ok_or_else(|| no_event_time("the versioned table of a temporal join"))?;
+        if is_instant(&probe_time.ty.kind) != is_instant(&version_time.ty.kind) {
+            bail!(
+                InvalidSql,
+                "a temporal join needs both event times to be TIMESTAMP, or both TIMESTAMP_LTZ"
+            );
+        }
         let (width, mut conjuncts) =
             (left.roles.len(), condition.clone().map(Expr::conjuncts).unwrap_or_default());
         let key_of = |conjunct: &Expr| as_key(conjunct, width)?[1].as_column();
