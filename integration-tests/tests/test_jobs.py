@@ -75,7 +75,9 @@ def test_status_describes_tables_and_views(scenario: Scenario, orders: Source) -
         "history_rows": 10,
         "duplicate_rows": 0,
         "missing_offsets": 0,
-        "partitions": [{"partition": 0, "seam": 10, "position": 12, "end": 12, "lag": 0}],
+        "partitions": [
+            {"partition": 0, "seam": 10, "position": 12, "end": 12, "lag": 0, "watermark": None}
+        ],
     }
     assert {field: job.table("orders")[field] for field in table} == table
     view = job.view("spend")

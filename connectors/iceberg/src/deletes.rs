@@ -5,15 +5,13 @@ use std::collections::HashMap;
 
 use arrow::array::{AsArray, BooleanArray};
 use arrow::datatypes::Int64Type;
-use hashbrown::HashTable;
 use iceberg::spec::{NestedField, PrimitiveType, Type};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
-use thawline_core::codec::RowEncoder;
 use thawline_core::{Kind, Result, parallel};
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::file::{Batch, Reader};
+use crate::keys::Keys;
 use crate::listing::{Delete, FETCHERS, File, Partition};
 use crate::storage::unreadable;
 use crate::{Column, Lake, Request};
@@ -22,15 +20,6 @@ use crate::{Column, Lake, Request};
 const PATH_ID: i32 = 2_147_483_546;
 const POSITION_ID: i32 = 2_147_483_545;
 const VECTOR_MAGIC: [u8; 4] = [0xD1, 0xD3, 0x39, 0x64];
-
-/// The keys deleted by one set of columns, in one partition or in all.
-pub struct Keys {
-    pub columns: Vec<Column>,
-    bytes: Vec<u8>,
-    /// Each key's place in `bytes`, and the last commit that deleted it.
-    table: HashTable<(std::ops::Range<usize>, i64)>,
-    last_sequence: i64,
-}
 
 #[derive(Default)]
 pub struct Deletes {
@@ -46,31 +35,6 @@ pub struct Sieve<'a> {
     positions: Option<&'a RoaringTreemap>,
     pub keys: Vec<&'a Keys>,
     sequence: i64,
-}
-
-impl Keys {
-    fn add(&mut self, batch: &Batch, sequence: i64) -> Result<()> {
-        let (columns, mut key) = (batch.convert_all(&self.columns)?, Vec::new());
-        let (Self { bytes, table, .. }, encoder) = (self, RowEncoder::new(&columns));
-        for row in 0..batch.rows() {
-            let key = encoder.encode(row, &mut key);
-            let is_it = |(place, _): &(std::ops::Range<usize>, _)| bytes[place.clone()] == *key;
-            let entry =
-                table.entry(xxh3_64(key), is_it, |(place, _)| xxh3_64(&bytes[place.clone()]));
-            let last = &mut entry.or_insert_with(|| {
-                bytes.extend_from_slice(key);
-                (bytes.len() - key.len()..bytes.len(), sequence)
-            });
-            last.get_mut().1 = last.get().1.max(sequence);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn deletes(&self, key: &[u8], sequence: i64) -> bool {
-        let found = self.table.find(xxh3_64(key), |(place, _)| self.bytes[place.clone()] == *key);
-        found.is_some_and(|(_, last)| *last > sequence)
-    }
 }
 
 impl Deletes {
@@ -117,23 +81,22 @@ impl Deletes {
                     let columns =
                         ids.iter().map(|id| lake.column_by_id(*id)).collect::<Result<Vec<_>>>()?;
                     Self::read(lake, file, columns.clone(), |batch| {
-                        let (mut all, (bytes, table, last_sequence)) =
-                            (all.lock(), Default::default());
+                        let (values, mut all) = (batch.convert_all(&columns)?, all.lock());
                         let keys =
                             all.keys.entry(file.partition.clone()).or_default().entry(ids.clone());
-                        let keys = keys.or_insert_with(|| Keys {
-                            columns: columns.clone(),
-                            bytes,
-                            table,
-                            last_sequence,
-                        });
-                        keys.last_sequence = keys.last_sequence.max(file.sequence);
-                        keys.add(&batch, file.sequence)
+                        keys.or_insert_with(|| Keys::new(columns.clone())).add(
+                            &values,
+                            batch.rows(),
+                            file.sequence,
+                        );
+                        Ok(())
                     })
                 }
             },
         )?;
-        Ok(all.into_inner())
+        let mut all = all.into_inner();
+        all.keys.values_mut().flat_map(HashMap::values_mut).for_each(Keys::seal);
+        Ok(all)
     }
 
     fn read(
@@ -168,11 +131,7 @@ impl Sieve<'_> {
             rows.take_while(|row| *row < batch.rows()).for_each(|row| kept[row] = false);
         }
         for keys in &self.keys {
-            let (columns, mut key) = (batch.convert_all(&keys.columns)?, Vec::new());
-            let encoder = RowEncoder::new(&columns);
-            for (row, kept) in kept.iter_mut().enumerate() {
-                *kept &= !keys.deletes(encoder.encode(row, &mut key), self.sequence);
-            }
+            keys.strike(&batch.convert_all(&keys.columns)?, self.sequence, &mut kept);
         }
         batch.retain(&BooleanArray::from(kept))
     }

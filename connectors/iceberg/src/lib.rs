@@ -10,6 +10,7 @@ mod constant;
 mod convert;
 mod deletes;
 mod file;
+mod keys;
 mod lake;
 mod listing;
 mod metadata;

@@ -23,7 +23,8 @@ use crate::definition::Version;
 use crate::stored::{self, Progress};
 use crate::{Job, now_ms, time};
 
-const FIRST_ROUND: Duration = Duration::from_secs(3);
+/// Saving syncs every file, which a short bootstrap should not pay for.
+const FIRST_ROUND: Duration = Duration::from_secs(30);
 const FIRST_ROUND_AFTER_A_KILL: Duration = Duration::from_millis(250);
 const LONGEST_ROUND: Duration = Duration::from_secs(60);
 
