@@ -168,6 +168,9 @@ class Comparison:
                     text.replace(f", {nexmark_data.WATERMARK}", "") for text in statements
                 ]
             options = {"execution.runtime-mode": peer.mode, "table.local-time-zone": "UTC"}
+            if peer.mode == "BATCH":
+                # Misjudging q4's input, its planner would compare every bid with every auction.
+                options["table.exec.disabled-operators"] = "NestedLoopJoin"
             if query in MINI_BATCHED:
                 options |= MINI_BATCH
             flink, answers[peer.title] = flink_peer.execute(self._testbed, statements, options)
