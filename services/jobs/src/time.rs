@@ -134,8 +134,8 @@ impl Timekeeper {
         self.leap_ms = leaps
             .map(|(own, wanted)| *own..*wanted)
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-        self.step_ms
-            .take_if(|step| self.leap_ms.as_ref().is_none_or(|leap| step.start >= leap.end));
+        // Steps are in the tables' time, which an interval join's output lags, so they may pass the leap's end.
+        self.step_ms.take_if(|step| self.leap_ms.is_none() || step.start >= END_OF_TIME);
         if let Some(step) = &self.step_ms {
             wanted = watermarks_ms(job, &progress.tables, &idle, step.end);
         }
