@@ -27,6 +27,7 @@ def daemon(
     directory: Path,
     is_ready: Callable[[], bool],
     environment: dict[str, str] | None = None,
+    timeout: float = 3 * TIMEOUT_SECONDS,
 ) -> Iterator[None]:
     """Runs in `directory`, and logs there. `is_ready` may raise while nothing listens."""
     name = Path(command[0]).name
@@ -48,7 +49,7 @@ def daemon(
         return False
 
     try:
-        wait_until(has_started, f"{name} to start", 3 * TIMEOUT_SECONDS)
+        wait_until(has_started, f"{name} to start", timeout)
         yield
     finally:
         process.kill()

@@ -15,9 +15,9 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 
 from harness.certificates import Identity
 from harness.client import Client
+from harness.daemon import JAVA, daemon
 from harness.endpoint import Request, endpoint
 from harness.environment import CACHE, LOOPBACK, free_ports
-from harness.waiting import wait_until
 
 VERSION = "2.3.1.Final"
 API = "/apis/ccompat/v6"
@@ -28,40 +28,30 @@ class Registry:
 
     def __init__(self, directory: Path) -> None:
         (self._port,) = free_ports(1)
-        self._log = directory / "registry.log"
+        self._directory = directory
         self.http = Client(f"http://{LOOPBACK}:{self._port}")
         self.url = self.http.url + API
 
     def __enter__(self) -> Self:
         command = [
-            *("java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
+            *JAVA,
             f"-Dquarkus.http.host={LOOPBACK}",
             f"-Dquarkus.http.port={self._port}",
             "-Dquarkus.oidc.tenant-enabled=false",
             *("-jar", str(_installed_jar())),
         ]
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
-        try:
-            wait_until(self._answers, "the schema registry", timeout=120)
-        except BaseException:
-            self.__exit__()
-            raise
+        self._running = daemon(command, self._directory, self._answers, timeout=120)
+        self._running.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._running.__exit__(None, None, None)
 
     def client(self) -> SchemaRegistryClient:
         return SchemaRegistryClient({"url": self.url})
 
     def _answers(self) -> bool:
-        assert self._process.poll() is None, self._log.read_text()
-        try:
-            return self.http.get(f"{API}/subjects").status == 200
-        except ConnectionError:
-            return False
+        return self.http.get(f"{API}/subjects").status == 200
 
 
 class Gateway:

@@ -11,8 +11,9 @@ from typing import Self
 from minio import Minio
 
 from harness.client import Client
-from harness.environment import LOOPBACK, REPOSITORY, child_environment, free_ports
-from harness.waiting import wait_until
+from harness.daemon import daemon
+from harness.environment import LOOPBACK, REPOSITORY, free_ports
+from harness.waiting import TIMEOUT_SECONDS
 
 REGION = "us-east-1"
 
@@ -47,25 +48,12 @@ class S3:
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
         }
-        with (self._directory / "minio.log").open("a") as log:
-            self._process = subprocess.Popen(
-                command,
-                cwd=self._directory,
-                env=child_environment(settings),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        try:
-            wait_until(self._is_ready, "MinIO to start")
-        except BaseException:
-            self.__exit__()
-            raise
+        self._running = daemon(command, self._directory, self._is_ready, settings, TIMEOUT_SECONDS)
+        self._running.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._running.__exit__(None, None, None)
 
     def bucket(self, name: str = "") -> "Bucket":
         """Create an empty bucket."""
@@ -84,11 +72,7 @@ class S3:
         }
 
     def _is_ready(self) -> bool:
-        assert self._process.poll() is None, f"MinIO exited; see {self._directory}/minio.log"
-        try:
-            return Client(self.endpoint).get("/minio/health/cluster").status == 200
-        except OSError:
-            return False
+        return Client(self.endpoint).get("/minio/health/cluster").status == 200
 
 
 @dataclass(frozen=True)

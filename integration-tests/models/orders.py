@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from harness.client import Json
-from harness.job import Job
+from harness.fleet import Fleet
+from harness.job import Job, submit
 from harness.kafka import Record
 from harness.source import Source
 
@@ -53,3 +54,16 @@ def assert_exact(job: Job) -> None:
     """The job's `spend` view counts each record of its one source exactly once."""
     (source,) = job.sources
     assert spend_of(job.rows("spend")) == spend(source.topic.records)
+
+
+def unshared(fleet: Fleet, orders: Source) -> Job:
+    """A job whose records only its state holds. Its server joins the fleet at the next start."""
+    server = fleet.unstarted()
+    with_store, server.arguments = server.arguments, []
+    server.start()
+    place(orders, 10)
+    job = submit(server, SPEND, orders)
+    assert_exact(job)
+    orders.topic.delete_records(before=10)
+    server.arguments = with_store
+    return job

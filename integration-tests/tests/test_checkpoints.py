@@ -23,7 +23,7 @@ from harness.server import run_cli
 from harness.source import Source
 from harness.traffic import position_of, repeating
 from harness.waiting import wait_until
-from models.orders import SPEND, assert_exact, place, spend, spend_of
+from models.orders import SPEND, assert_exact, place, spend, spend_of, unshared
 
 
 @pytest.fixture(params=["file", "s3"])
@@ -266,15 +266,8 @@ def test_only_the_code_and_message_of_a_store_error_are_shown(
 
 
 def test_jobs_from_before_the_store_are_taken_into_it(fleet: Fleet, orders: Source) -> None:
-    server = fleet.unstarted()
-    with_store, server.arguments = server.arguments, []
-    server.start()
-    place(orders, 10)
-    job = submit(server, SPEND, orders)
-    assert_exact(job)
-    orders.topic.delete_records(before=10)
-    server.arguments = with_store
-    server.restart()
+    job = unshared(fleet, orders)
+    job.server.restart()
     checkpoint(job)
     assert RESTORED in start_empty(job)
 

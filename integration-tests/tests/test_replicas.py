@@ -7,7 +7,7 @@ from harness.job import Job, script, submit
 from harness.proxy import Fault, Proxy
 from harness.source import Source
 from harness.waiting import wait_until
-from models.orders import SPEND, assert_exact, place, spend, spend_of
+from models.orders import SPEND, assert_exact, place, spend, spend_of, unshared
 
 
 def owner_first(*jobs: Job) -> list[Job]:
@@ -25,19 +25,6 @@ def pair(fleet: Fleet, orders: Source) -> list[Job]:
     for job in jobs:
         assert_exact(job)
     return owner_first(*jobs)
-
-
-def unshared(fleet: Fleet, orders: Source) -> Job:
-    """A job whose records only its state holds. Its server joins the fleet at the next start."""
-    server = fleet.unstarted()
-    with_store, server.arguments = server.arguments, []
-    server.start()
-    place(orders, 10)
-    job = submit(server, SPEND, orders)
-    assert_exact(job)
-    orders.topic.delete_records(before=10)
-    server.arguments = with_store
-    return job
 
 
 def await_heartbeats(proxy: Proxy, count: int) -> None:

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use thawline_core::time::now_ms;
 use thawline_core::{Code, Error, Result, error};
 use thawline_objects::{Objects, block_on};
 
@@ -35,10 +36,6 @@ struct Client {
     objects: Objects,
     grant: Arc<Properties>,
     renewals: u64,
-}
-
-fn now_ms() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
 }
 
 pub fn local_path(location: &str) -> Option<&str> {

@@ -26,6 +26,10 @@ pub fn precision(kind: &Kind) -> u8 {
     }
 }
 
+pub fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+}
+
 /// The stored integer for a count of units of `from_nanos` each, less the digits that the type
 /// does not keep. Years beyond 0 to 9999 are out of range.
 #[inline]

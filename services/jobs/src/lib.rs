@@ -34,7 +34,4 @@ pub use published::Published;
 pub use subscription::Subscription;
 pub use thawline_hybrid::Secrets;
 
-/// Milliseconds since 1970.
-pub fn now_ms() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
-}
+pub use thawline_core::time::now_ms;
