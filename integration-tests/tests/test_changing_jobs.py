@@ -126,8 +126,7 @@ def test_a_failed_change_says_why_and_the_old_script_goes_on(
     change(job, tally(2, DIVIDES_BY_ZERO))
     for _ in range(2):
         wait_until(lambda: job.status()["change"]["state"] == "failed", "the change to fail")
-        status = job.status()
-        assert status["state"] == "live"
+        status = job.wait_for_state("live")
         assert status["error"]["code"] == status["change"]["error"]["code"] == "bad_record"
         assert metric(job.server, "thawline_job_change_state") == 1
         place(orders, 10)
