@@ -54,6 +54,8 @@ config:
   checkpoints_kept: 3
   # Options of the store, such as aws_region. Put credentials in extraEnvFrom.
   checkpoint_options: {}
+  # The HOST:PORT of a scheduler that you run yourself. bootstrapCluster.enabled deploys one.
+  bootstrap_cluster: ""
   # Host names besides those of the Services, the pods and the Ingress, which are added.
   allowed_hosts: []
   # Origins of other sites' pages that may call the server.
@@ -88,6 +90,84 @@ client:
   resources:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 256Mi}
+
+# A scheduler and executors that run the jobs' bootstraps in the server's place.
+bootstrapCluster:
+  # Deploy them. It needs a config.checkpoint_url that the executors can write to.
+  enabled: false
+  networkPolicy:
+    # Admit only this release's pods. The cluster's ports have neither keys nor TLS, and whoever
+    # reaches them can run plans with the executors' credentials.
+    enabled: true
+  # One pod, with no secrets and no cloud identity.
+  scheduler:
+    # Its requests and limits.
+    resources:
+      requests: {cpu: 250m, memory: 512Mi}
+      limits: {memory: 1Gi}
+    # More labels for its pod.
+    podLabels: {}
+    # Annotations for its pod.
+    podAnnotations: {}
+    # Lets executors and servers through once it listens.
+    readinessProbe:
+      httpGet: {path: /healthz, port: scheduler}
+      periodSeconds: 2
+      timeoutSeconds: 5
+      failureThreshold: 6
+    # Patient, since a restart makes the bootstraps under way start again.
+    livenessProbe:
+      httpGet: {path: /healthz, port: scheduler}
+      periodSeconds: 10
+      timeoutSeconds: 5
+      failureThreshold: 6
+  # They get the server's store, secrets, serviceAccount, extra* values, podLabels and
+  # podAnnotations, but neither its API keys nor its TLS key.
+  executor:
+    # Pods. With 0, a bootstrap cannot run until there are some.
+    replicaCount: 2
+    # Tasks that each runs at once. Match it to the CPU request.
+    tasks: 2
+    # The budget for all tasks of a pod. It must be below the memory limit.
+    memory: 2GiB
+    # The requests and limits of each.
+    resources:
+      requests: {cpu: "2", memory: 3Gi}
+      limits: {memory: 3Gi}
+    # Room for shuffled and sorted rows, which goes with the pod.
+    scratch:
+      # Claim a generic ephemeral volume for each pod. Otherwise an emptyDir on the node's disk.
+      claim: false
+      # The size of the claim, or an optional limit for the emptyDir.
+      size: ""
+      # The claim's class. By default, the cluster's.
+      storageClass: ""
+    # More labels for their pods.
+    podLabels: {}
+    # More annotations for their pods.
+    podAnnotations: {}
+    # Replaces the top-level nodeSelector, unless empty.
+    nodeSelector: {}
+    # Replaces the top-level tolerations, unless empty.
+    tolerations: []
+    # Their affinity, such as one that keeps them off the servers' nodes.
+    affinity: {}
+    # How they spread over zones or nodes.
+    topologySpreadConstraints: []
+    # Their priority class.
+    priorityClassName: ""
+    # Allows ten minutes to find the scheduler.
+    startupProbe:
+      tcpSocket: {port: control}
+      periodSeconds: 2
+      timeoutSeconds: 2
+      failureThreshold: 300
+    # Passes however busy its tasks are.
+    livenessProbe:
+      tcpSocket: {port: shuffle}
+      periodSeconds: 10
+      timeoutSeconds: 5
+      failureThreshold: 6
 
 persistence:
   # A volume for each pod, which outlives an uninstall. Otherwise an emptyDir.
@@ -141,7 +221,7 @@ podDisruptionBudget:
   maxUnavailable: 1
 
 serviceAccount:
-  # Create an account for the server's pods. It needs no permissions in the cluster.
+  # Create an account for the server and any executors. It needs no permissions in Kubernetes.
   create: true
   # By default, the release's full name, or "default" if none is created.
   name: ""
@@ -186,17 +266,17 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 
-# More variables for the server, such as THAWLINE_LOG.
+# More variables for the server and any executors, such as THAWLINE_LOG.
 extraEnv: []
 # More sources of variables, such as a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
 extraEnvFrom: []
-# More volumes for the server's pods.
+# More volumes for the pods of the server and of any executors.
 extraVolumes: []
-# Where the server mounts them.
+# Where they are mounted.
 extraVolumeMounts: []
-# More labels for the server's pods.
+# More labels for the pods of the server and of any executors.
 podLabels: {}
-# More annotations for the server's pods.
+# More annotations for the same pods.
 podAnnotations: {}
 
 # The nodes that any pod may run on.
@@ -207,5 +287,5 @@ tolerations: []
 affinity: {}
 # How the server's pods spread over zones or nodes.
 topologySpreadConstraints: []
-# The priority class of the server's pods.
+# The priority class of the server's pods, and of any scheduler.
 priorityClassName: ""

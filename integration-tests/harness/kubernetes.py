@@ -18,8 +18,11 @@ from harness.waiting import wait_until
 CHART = REPOSITORY / "helm/thawline"
 HELM_3, HELM_4 = "kubernetes-helm=3.15.1", "kubernetes-helm=4.2.0"
 GROUPS = {
+    "deployments": "apis/apps/v1",
     "ingresses": "apis/networking.k8s.io/v1",
     "jobs": "apis/batch/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
+    "poddisruptionbudgets": "apis/policy/v1",
     "servicemonitors": "apis/monitoring.coreos.com/v1",
     "statefulsets": "apis/apps/v1",
 }

@@ -11,8 +11,9 @@ import shutil
 import subprocess
 import time
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,7 +21,8 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from harness.client import Client, Json
-from harness.environment import BINARY, LOOPBACK, child_environment
+from harness.daemon import daemon, listening_on
+from harness.environment import BINARY, LOOPBACK, child_environment, free_ports
 from harness.kubernetes import Namespace, helm
 from harness.server import Server
 from harness.waiting import TIMEOUT_SECONDS, wait_until
@@ -56,6 +58,8 @@ class Release:
         self.ca: Path | None = None
         # What the last hook or test printed.
         self.hook_log = ""
+        # Addresses in the pods' arguments and files, and what stands in for each here.
+        self.addresses: dict[str, str] = {}
         self._directory = directory
         self._hooks_run: set[str] = set()
         (directory / "bin").mkdir(parents=True)
@@ -102,6 +106,29 @@ class Release:
             pod["spec"]["volumes"].append({"name": volume, "persistentVolumeClaim": source})
         return pod
 
+    def cluster_pod(self, component: str) -> Json:
+        """A pod of the scheduler's or the executors' Deployment."""
+        name = f"{FULL_NAME}-{component}"
+        pod: Json = self.namespace.get("deployments", name)["spec"]["template"]
+        pod["metadata"]["name"] = name
+        return pod
+
+    @contextmanager
+    def scheduler(self) -> Iterator[None]:
+        """Run it. Pods that start later find it in place of its Service."""
+        name = f"{FULL_NAME}-scheduler"
+        host = f"{name}.{self.namespace.name}.svc"
+        (port,) = self.namespace.get("services", name)["spec"]["ports"]
+        with self._run_cluster_pod("scheduler", {host: LOOPBACK}) as ports:
+            self.addresses[f"{host}:{port['port']}"] = f"{LOOPBACK}:{ports[port['targetPort']]}"
+            yield
+
+    @contextmanager
+    def executor(self, addresses: dict[str, str]) -> Iterator[None]:
+        """Run one, with `addresses` that are replaced for it alone."""
+        with self._run_cluster_pod("executor", addresses):
+            yield
+
     def roll_out(self) -> None:
         """Start each pod that is missing or whose template has changed, and refresh the mounts."""
         for ordinal in range(self.statefulset()["replicas"]):
@@ -133,6 +160,40 @@ class Release:
         wait_until(lambda: pod.passes("startupProbe"), f"{name} to start")
         wait_until(lambda: pod.passes("readinessProbe"), f"{name} to be ready")
         assert pod.passes("livenessProbe")
+
+    @contextmanager
+    def _run_cluster_pod(
+        self, component: str, addresses: dict[str, str]
+    ) -> Iterator[dict[str, int]]:
+        """Gives the loopback ports by their names in the pod, once every probe passes."""
+        pod = self.cluster_pod(component)
+        name, (container,) = pod["metadata"]["name"], pod["spec"]["containers"]
+        declared = {port["name"]: port["containerPort"] for port in container["ports"]}
+        ports = dict(zip(declared, free_ports(len(declared)), strict=True))
+        environment = self._environment(container)
+        addresses = addresses | {f"$({key})": value for key, value in environment.items()}
+        for port, number in declared.items():
+            addresses[f"=0.0.0.0:{number}"] = f"={LOOPBACK}:{ports[port]}"
+            addresses[f"-port={number}"] = f"-port={ports[port]}"
+        localize = self._mount(name, pod["spec"], addresses)
+        (program,) = container["command"]
+        command = [str(BINARY.with_name(program)), *map(localize, container["args"])]
+        assert not re.search(r"0\.0\.0\.0|\.svc\b", " ".join(command)), "it would leave loopback"
+
+        def passes(probe: Json) -> bool:
+            if request := probe.get("httpGet"):
+                client = Client(f"http://{LOOPBACK}:{ports[request['port']]}")
+                return client.get(request["path"]).status == 200
+            return listening_on(ports[probe["tcpSocket"]["port"]])()
+
+        probes = [value for key, value in container.items() if key.endswith("Probe")]
+        directory = self._directory / name
+        with daemon(command, directory, lambda: all(map(passes, probes)), environment):
+            try:
+                yield ports
+                assert all(map(passes, probes))
+            finally:
+                print((directory / f"{program}.log").read_text()[-4000:])
 
     def _run_hooks(self) -> None:
         for kind in ("jobs", "pods"):
@@ -195,15 +256,19 @@ class Release:
             for source in container.get("envFrom", [])
             for key, value in self._secret(source["secretRef"]["name"]).items()
         }
-        for variable in container["env"]:
+        for variable in container.get("env", []):
             if source := variable.get("valueFrom", {}).get("secretKeyRef"):
                 variables[variable["name"]] = self._secret(source["name"])[source["key"]]
+            elif field := variable.get("valueFrom", {}).get("fieldRef"):
+                variables[variable["name"]] = {"status.podIP": LOOPBACK}[field["fieldPath"]]
             else:
                 variables[variable["name"]] = variable["value"]
         return variables
 
-    def _mount(self, pod: str, spec: Json) -> Callable[[str], str]:
-        """Write the volumes out, and give a function that maps the container's paths to them."""
+    def _mount(
+        self, pod: str, spec: Json, addresses: dict[str, str] | None = None
+    ) -> Callable[[str], str]:
+        """Write the volumes out, and give a function that maps the pod's paths and addresses."""
         volumes = {volume["name"]: volume for volume in spec.get("volumes", [])}
         mounts = {m["mountPath"]: m["name"] for m in spec["containers"][0].get("volumeMounts", [])}
 
@@ -212,6 +277,8 @@ class Release:
             return self._directory / (f"claims/{claim['claimName']}" if claim else f"{pod}/{name}")
 
         def localize(text: str) -> str:
+            for address, local in (self.addresses | (addresses or {})).items():
+                text = text.replace(address, local)
             paths = f"({'|'.join(map(re.escape, mounts))})(?![\\w-])"
             return re.sub(paths, lambda m: str(place(mounts[m[1]])), text) if mounts else text
 

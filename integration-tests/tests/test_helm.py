@@ -12,9 +12,11 @@ from harness.certificates import Authority
 from harness.client import Json
 from harness.job import Job, script
 from harness.kubernetes import CHART, Kubernetes, control_plane
+from harness.proxy import Proxy
 from harness.release import FULL_NAME, Release
 from harness.s3 import S3
 from harness.source import Source
+from harness.stores import no_cloud
 from harness.waiting import wait_until
 from models.orders import SPEND, assert_exact, place, spend
 
@@ -71,7 +73,7 @@ def test_install_upgrade_and_uninstall(release: Release, file: Path, tmp_path: P
     assert pod["spec"]["containers"][0]["image"] == "thawline:99.0.0"
     assert pod["metadata"]["annotations"]["checksum/config"] != before
 
-    services = namespace.all("services")
+    services = [namespace.get("services", name) for name in (FULL_NAME, f"{FULL_NAME}-headless")]
     assert [len(namespace.all("pods", each["spec"]["selector"])) for each in services] == [1, 1]
     for monitor in namespace.all("servicemonitors"):
         assert len(namespace.all("services", monitor["spec"]["selector"]["matchLabels"])) == 1
@@ -217,3 +219,103 @@ def test_pods_without_volumes_restore_their_jobs(release: Release, orders: Sourc
     for ordinal, pod in release.pods.items():
         assert "restored a checkpoint" in pod.server.log()
         assert_exact(shop_on(release, ordinal, orders))
+
+
+def selected(release: Release, labels: dict[str, str], kind: str = "pods") -> set[str]:
+    """Those of this release go by the end of their names."""
+    names = (each["metadata"]["name"] for each in release.namespace.all(kind, labels))
+    return {name.removeprefix(f"{FULL_NAME}-") for name in names}
+
+
+def create_pods_and_lookalikes(release: Release) -> None:
+    """A pod of each kind, and for each a pod of another release and one of a hook."""
+    server = release.pod_template(f"{FULL_NAME}-server")
+    for pod in (server, release.cluster_pod("scheduler"), release.cluster_pod("executor")):
+        release.namespace.create("pods", pod)
+        name, labels = pod["metadata"]["name"], pod["metadata"]["labels"]
+        for key, value in {"instance": "other", "component": "submit"}.items():
+            changed = labels | {f"app.kubernetes.io/{key}": value}
+            metadata = {"name": f"{value}-{name}", "labels": changed}
+            release.namespace.create("pods", pod | {"metadata": metadata})
+
+
+def test_a_release_gains_a_cluster_that_the_servers_selectors_miss(release: Release) -> None:
+    namespace = release.namespace
+    release.must("install", *scenario("replicas"))
+    release.must("upgrade", *scenario("replicas"), "--set", "bootstrapCluster.enabled=true")
+    create_pods_and_lookalikes(release)
+
+    servers = release.statefulset()
+    anti_affinity = servers["template"]["spec"]["affinity"]["podAntiAffinity"]
+    (apart,) = anti_affinity["preferredDuringSchedulingIgnoredDuringExecution"]
+    for labels in (
+        servers["selector"]["matchLabels"],
+        apart["podAffinityTerm"]["labelSelector"]["matchLabels"],
+        namespace.get("poddisruptionbudgets", FULL_NAME)["spec"]["selector"]["matchLabels"],
+        namespace.get("services", FULL_NAME)["spec"]["selector"],
+        namespace.get("services", f"{FULL_NAME}-headless")["spec"]["selector"],
+    ):
+        assert selected(release, labels) == {"server"}
+    scraped = namespace.get("servicemonitors", FULL_NAME)["spec"]["selector"]["matchLabels"]
+    assert selected(release, scraped, "services") == {"headless"}
+    for component in ("scheduler", "executor"):
+        selector = namespace.get("deployments", f"{FULL_NAME}-{component}")["spec"]["selector"]
+        assert selected(release, selector["matchLabels"]) == {component}
+    service = namespace.get("services", f"{FULL_NAME}-scheduler")["spec"]
+    assert selected(release, service["selector"]) == {"scheduler"}
+
+    release.must("upgrade", *scenario("replicas"))
+    assert namespace.all("deployments") == namespace.all("networkpolicies") == []
+
+
+def test_each_port_of_the_cluster_admits_only_its_callers(release: Release) -> None:
+    release.must("install", *scenario("cluster"))
+    create_pods_and_lookalikes(release)
+    admitted: dict[tuple[str, str], set[str]] = {}
+    for policy in release.namespace.all("networkpolicies"):
+        spec = policy["spec"]
+        assert spec["policyTypes"] == ["Ingress"]
+        (component,) = selected(release, spec["podSelector"]["matchLabels"])
+        (container,) = release.cluster_pod(component)["spec"]["containers"]
+        names = {port["containerPort"]: port["name"] for port in container["ports"]}
+        for rule in spec["ingress"]:
+            (port,) = rule["ports"]
+            callers = admitted.setdefault((component, names[port["port"]]), set())
+            for peer in rule["from"]:
+                # Any other field would reach beyond the namespace.
+                assert peer.keys() == {"podSelector"}
+                callers |= selected(release, peer["podSelector"]["matchLabels"])
+    assert admitted == {
+        ("scheduler", "scheduler"): {"server", "executor"},
+        ("executor", "shuffle"): {"executor"},
+        ("executor", "control"): {"scheduler"},
+    }
+
+
+def test_a_job_goes_live_through_the_bootstrap_cluster(
+    release: Release, orders: Source, s3: S3, proxy: Proxy, refusing_address: str
+) -> None:
+    namespace, brokers = release.namespace, orders.topic.kafka.address
+    credentials = {k: v for k, v in s3.environment().items() if "KEY" in k}
+    namespace.secret("thawline-s3", no_cloud(refusing_address) | credentials)
+    namespace.secret("thawline-kafka", {"BROKERS": brokers})
+    options = {"aws_endpoint": s3.endpoint, "aws_allow_http": "true", "aws_region": "us-east-1"}
+    values = {"config": {"checkpoint_url": s3.bucket().url, "checkpoint_options": options}}
+    place(orders, 100)
+    orders.archive()
+    orders.expire_archived()
+    place(orders, 50)
+    # The executor can read the backlog only if it has the secret.
+    sql = script(SPEND, orders).replace(brokers, "${secret:BROKERS}")
+    jobs = {"jobs": {"shop": {"sql": sql, "wait": True}}}
+
+    release.must("install", *scenario("cluster"), values=values)
+    with release.scheduler(), release.executor({s3.endpoint: proxy.endpoint}):
+        release.must("upgrade", *scenario("cluster"), values=values | jobs)
+        job = shop_on(release, 0, orders)
+        assert job.status()["state"] == "live"
+        assert_exact(job)
+    # Only the executor reaches the store through the proxy.
+    assert proxy.uploads
+    place(orders, 50)
+    assert_exact(job)

@@ -31,6 +31,9 @@
 {{- end }}
 {{- end }}
 {{- $_ := set $settings "allowed_hosts" (concat $hosts ($values.config.allowed_hosts | default list) | uniq) }}
+{{- if $values.bootstrapCluster.enabled }}
+{{- $_ := set $settings "bootstrap_cluster" (include "thawline.cluster.address" $root) }}
+{{- end }}
 {{- if $values.tls.existingSecret }}
 {{- $_ := set $tables "tls" (dict "certificate" "/etc/thawline-tls/tls.crt" "key" "/etc/thawline-tls/tls.key") }}
 {{- end }}
@@ -51,16 +54,22 @@
 {{- mulf $number (get $units (trimPrefix $number $text) | default 0) | int64 }}
 {{- end }}
 
+{{/* Takes a `memory` budget and its `name`, and the `resources` and the `prefix` of their name. */}}
+{{- define "thawline.validateMemory" -}}
+{{- $limit := dig "limits" "memory" "" (.resources | default dict) }}
+{{- $limitBytes := include "thawline.bytes" $limit | int64 }}
+{{- if and $limitBytes (ge (include "thawline.bytes" .memory | int64) $limitBytes) }}
+{{- fail (printf "%s (%v) must be below %sresources.limits.memory (%v): allow half as much again" .name .memory .prefix $limit) }}
+{{- end }}
+{{- end }}
+
 {{/* Refuses values that are each valid, but do not fit together. */}}
 {{- define "thawline.validate" -}}
 {{- if and (gt (int .Values.replicaCount) 1) (not .Values.config.checkpoint_url) }}
 {{- fail "more than one replica needs config.checkpoint_url: pods share their jobs through it" }}
 {{- end }}
-{{- $limit := dig "limits" "memory" "" (.Values.resources | default dict) }}
-{{- $limitBytes := include "thawline.bytes" $limit | int64 }}
-{{- if and $limitBytes (ge (include "thawline.bytes" .Values.config.memory | int64) $limitBytes) }}
-{{- fail (printf "config.memory (%v) must be below resources.limits.memory (%v): allow half as much again" .Values.config.memory $limit) }}
-{{- end }}
+{{- include "thawline.validateMemory" (dict "name" "config.memory" "memory" .Values.config.memory "prefix" "" "resources" .Values.resources) }}
+{{- include "thawline.cluster.validate" . }}
 {{- if and .Values.ingress.enabled (not .Values.ingress.hosts) }}
 {{- fail "ingress.enabled needs ingress.hosts: the server answers only to names that it knows" }}
 {{- end }}

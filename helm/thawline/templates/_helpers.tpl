@@ -14,7 +14,7 @@ app.kubernetes.io/name: {{ include "thawline.name" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* The component keeps the hook's and the test's pods out of the Services. */}}
+{{/* The component keeps the pods of the hook, the test and the bootstrap cluster out of the Services. */}}
 {{- define "thawline.selector" -}}
 {{ include "thawline.releaseLabels" . }}
 app.kubernetes.io/component: server
@@ -62,7 +62,18 @@ secretKeyRef:
 {{ include "thawline.scheme" . }}://{{ include "thawline.host" . }}:{{ .Values.service.port }}
 {{- end }}
 
-{{/* What the pods of the server and of the client have in common. */}}
+{{/* The sources of variables that the server and the executors share. */}}
+{{- define "thawline.envFrom" -}}
+{{- with .Values.secrets.existingSecret }}
+- prefix: THAWLINE_SECRET_
+  secretRef: {name: {{ quote . }}}
+{{- end }}
+{{- with .Values.extraEnvFrom }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* What all pods have in common. */}}
 {{- define "thawline.podSettings" -}}
 automountServiceAccountToken: false
 # A Service named thawline-... would otherwise set THAWLINE_* variables.

@@ -57,15 +57,8 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- if or .Values.secrets.existingSecret .Values.extraEnvFrom }}
-          envFrom:
-            {{- with .Values.secrets.existingSecret }}
-            - prefix: THAWLINE_SECRET_
-              secretRef: {name: {{ quote . }}}
-            {{- end }}
-            {{- with .Values.extraEnvFrom }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+          {{- with include "thawline.envFrom" . }}
+          envFrom: {{- trim . | nindent 12 }}
           {{- end }}
           {{- range $name := list "startupProbe" "readinessProbe" "livenessProbe" }}
           {{- with get $.Values $name }}
