@@ -8,11 +8,13 @@ import random
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
 from pathlib import Path
 
+from harness.bootstrap_cluster import BootstrapCluster
 from harness.cases import Case
 from harness.client import Json
 from harness.job import Job, script
@@ -57,6 +59,7 @@ class Run:
 
     case: Case
     seam: Seam
+    is_on_cluster: bool = False
     feeds: list[Feed] = field(default_factory=list)
     script: str = ""
     error: Exception | None = None
@@ -86,16 +89,22 @@ class Run:
 
 
 class Batch:
+    """Its runs all bootstrap in the same place."""
+
     def __init__(self, runs: Sequence[Run], kafka: Kafka, directory: Path) -> None:
         self._runs = runs
         self._kafka = kafka
         self._lake = Lake(directory / "lake")
         self._server = Server(directory)
+        self._cluster = BootstrapCluster(directory / "cluster")
 
     def execute(self) -> None:
         """Leave each run's outcome in its `error`."""
         try:
-            with self._server:
+            with ExitStack() as stack:
+                if self._runs[0].is_on_cluster:
+                    stack.enter_context(self._cluster).serve(self._server)
+                stack.enter_context(self._server)
                 self._steps()
         except Exception as error:
             for run in self._healthy():

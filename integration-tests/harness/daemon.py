@@ -21,6 +21,45 @@ def listening_on(port: int) -> Callable[[], bool]:
     return accepts
 
 
+def start_daemon(
+    command: Sequence[str | Path],
+    log: Path,
+    is_ready: Callable[[], bool],
+    environment: dict[str, str] | None = None,
+    timeout: float = 3 * TIMEOUT_SECONDS,
+) -> subprocess.Popen[bytes]:
+    """Runs beside its log. `is_ready` may raise while nothing listens."""
+    with log.open("a") as output:
+        process = subprocess.Popen(
+            command,
+            cwd=log.parent,
+            env=child_environment(environment),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+
+    def has_started() -> bool:
+        assert process.poll() is None, f"{log.stem} exited:\n{log.read_text()[-2000:]}"
+        with suppress(OSError):
+            return is_ready()
+        return False
+
+    try:
+        wait_until(has_started, f"{log.stem} to start", timeout)
+    except BaseException:
+        kill(process)
+        raise
+    return process
+
+
+def kill(process: subprocess.Popen[bytes] | None) -> None:
+    """kill -9."""
+    if process:
+        process.kill()
+        process.wait()
+
+
 @contextmanager
 def daemon(
     command: Sequence[str | Path],
@@ -29,28 +68,10 @@ def daemon(
     environment: dict[str, str] | None = None,
     timeout: float = 3 * TIMEOUT_SECONDS,
 ) -> Iterator[None]:
-    """Runs in `directory`, and logs there. `is_ready` may raise while nothing listens."""
-    name = Path(command[0]).name
-    log = directory / f"{name}.log"
-    with log.open("a") as output:
-        process = subprocess.Popen(
-            command,
-            cwd=directory,
-            env=child_environment(environment),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-
-    def has_started() -> bool:
-        assert process.poll() is None, f"{name} exited:\n{log.read_text()[-2000:]}"
-        with suppress(OSError):
-            return is_ready()
-        return False
-
+    """Runs in `directory`, and logs there."""
+    log = directory / f"{Path(command[0]).name}.log"
+    process = start_daemon(command, log, is_ready, environment, timeout)
     try:
-        wait_until(has_started, f"{name} to start", timeout)
         yield
     finally:
-        process.kill()
-        process.wait()
+        kill(process)

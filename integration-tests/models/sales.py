@@ -18,6 +18,9 @@ ORDER_PARTITIONS = 3
 REGION_PARTITIONS = 2
 REGIONS = ("north", "south", "east", "west", None)
 SNAPSHOT_EVERY = 512
+# The size of a history that takes a while to load.
+LAKE_ORDERS = 300_000
+LAKE_MOVES = 40_000
 VIEWS = ("spend", "by_region", "best")
 
 Row = tuple[object, ...]

@@ -1,5 +1,6 @@
 """One broker for the whole run; a lake and a server for each test."""
 
+import os
 import shutil
 import socket
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.bootstrap_cluster import BootstrapCluster
 from harness.environment import BINARY, LOOPBACK
 from harness.fleet import Fleet
 from harness.kafka import Kafka
@@ -14,11 +16,12 @@ from harness.lake import Lake
 from harness.proxy import Proxy
 from harness.registry import Registry
 from harness.s3 import S3
-from harness.scenario import Scenario
+from harness.scenario import Scenario, shared_scenario
 from harness.server import Server
 from harness.source import Encoding, Source
 from harness.stores import no_cloud
 from models import orders as model
+from models.sales import LAKE_MOVES, LAKE_ORDERS, Sales
 
 LONG_HISTORY_ROWS = 200_000
 LONG_BACKLOG_ROWS = 40_000
@@ -59,9 +62,27 @@ def lake(tmp_path: Path) -> Lake:
 
 
 @pytest.fixture
-def unstarted_server(binary: Path, tmp_path: Path) -> Iterator[Server]:
+def where() -> str:
+    """Where bootstraps run. `everywhere` overrides it for a test."""
+    return os.environ.get("THAWLINE_TEST_WHERE", "local")
+
+
+@pytest.fixture
+def cluster(binary: Path, tmp_path: Path) -> Iterator[BootstrapCluster]:
+    with BootstrapCluster(tmp_path / "cluster") as cluster:
+        yield cluster
+    print(cluster.log()[-4000:])
+    assert "panicked at" not in cluster.log()
+
+
+@pytest.fixture
+def unstarted_server(
+    binary: Path, tmp_path: Path, where: str, request: pytest.FixtureRequest
+) -> Iterator[Server]:
     """For tests that choose the server's settings."""
     server = Server(tmp_path / "server")
+    if where == "cluster":
+        request.getfixturevalue("cluster").serve(server)
     yield server
     server.kill()
     print(server.log_tail())
@@ -115,6 +136,21 @@ def many_orders(kafka: Kafka, tmp_path_factory: pytest.TempPathFactory) -> Sourc
     source.expire_archived(overlap=100)
     model.place(source, LONG_BACKLOG_ROWS, customers=20_000)
     return source
+
+
+@pytest.fixture(scope="session")
+def sales(kafka: Kafka, binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Sales]:
+    """Two long histories with backlogs, which tests only read."""
+    with shared_scenario(kafka, Server(tmp_path_factory.mktemp("sales"))) as scenario:
+        sales = Sales(scenario, customers=50_000)
+        sales.place(LAKE_ORDERS)
+        sales.move(LAKE_MOVES)
+        for source in sales.sources:
+            source.archive(files=24)
+            source.expire_archived(overlap=100)
+        sales.place(200_000)
+        sales.move(20_000)
+        yield sales
 
 
 @pytest.fixture

@@ -1,38 +1,19 @@
 """A bootstrap keeps the work that it has finished, so it ends however often it is killed."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from harness.job import Job, submit
-from harness.kafka import Kafka
-from harness.scenario import shared_scenario
 from harness.server import Server
 from harness.traffic import slowed
 from harness.waiting import wait_until
-from models.sales import Sales, views
+from models.sales import LAKE_MOVES, LAKE_ORDERS, Sales, views
 
 RESUMED = "resuming the bootstrap"
 PHASES = ["reading the lake", "reading Kafka", "building state"]
-LAKE_ORDERS = 300_000
-LAKE_MOVES = 40_000
 MOST_LIVES = 40
-
-
-@pytest.fixture(scope="module")
-def sales(kafka: Kafka, binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Sales]:
-    with shared_scenario(kafka, Server(tmp_path_factory.mktemp("sales"))) as scenario:
-        sales = Sales(scenario, customers=50_000)
-        sales.place(LAKE_ORDERS)
-        sales.move(LAKE_MOVES)
-        for source in sales.sources:
-            source.archive(files=24)
-            source.expire_archived(overlap=100)
-        sales.place(200_000)
-        sales.move(20_000)
-        yield sales
 
 
 def cpu_seconds(server: Server) -> float:

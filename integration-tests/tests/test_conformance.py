@@ -1,4 +1,4 @@
-"""Every recorded Flink answer holds wherever the seam falls, and across a crash.
+"""Every recorded Flink answer holds wherever the seam falls, across a crash, and on a cluster.
 
 `-k cube` runs one case; `-k 'cube and middle'` runs it with one seam.
 """
@@ -16,6 +16,10 @@ from harness.kafka import Kafka
 RUNS_PER_SERVER = 48
 RUNS = {
     f"{case.name}-{seam.name.lower()}": Run(case, seam) for case in load_cases() for seam in Seam
+} | {
+    f"{case.name}-{seam.name.lower()}-cluster": Run(case, seam, is_on_cluster=True)
+    for case in load_cases()
+    for seam in (Seam.MIDDLE, Seam.END)
 }
 
 
@@ -37,9 +41,10 @@ def finished(
         if name in waiting:
             first = waiting.index(name)
             runs = [RUNS[selected] for selected in waiting[first : first + RUNS_PER_SERVER]]
+            runs = [run for run in runs if run.is_on_cluster == runs[0].is_on_cluster]
             directory = tmp_path_factory.mktemp("conformance")
             Batch(runs, kafka, directory).execute()
-            del waiting[first : first + RUNS_PER_SERVER]
+            del waiting[first : first + len(runs)]
             shutil.rmtree(directory / "data", ignore_errors=True)
         return RUNS[name]
 

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from harness.bootstrap_cluster import everywhere
 from harness.job import Job, script
 from harness.kafka import Record
 from harness.scenario import Scenario
@@ -54,6 +55,7 @@ def check(job: Job, moment: str, *, has_ended: bool = False) -> dict[str, int]:
     return {view: len(rows) for view, rows in expected.items()}
 
 
+@everywhere
 @pytest.mark.parametrize("seed", seeds(12))
 def test_views_equal_the_model_at_any_seam(scenario: Scenario, seed: int) -> None:
     rng = random.Random(seed)
@@ -82,6 +84,7 @@ def test_views_equal_the_model_at_any_seam(scenario: Scenario, seed: int) -> Non
         assert all(sizes.values()), f"a view has nothing to compare: {sizes}"
 
 
+@everywhere
 @pytest.mark.parametrize("seed", seeds(4))
 def test_a_bounded_job_ends_with_the_whole_answer(scenario: Scenario, seed: int) -> None:
     rng = random.Random(seed)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from harness.bootstrap_cluster import everywhere
 from harness.job import script
 from harness.scenario import Scenario
 from harness.seeds import reproducible, seeds
@@ -30,6 +31,7 @@ def write_history(source: Source, stream: RandomStream, rng: random.Random) -> N
     source.topic.produce(stream.changes(rng.randint(0, 4)))
 
 
+@everywhere
 @pytest.mark.parametrize("seed", seeds(25))
 def test_views_equal_batch_recomputation(scenario: Scenario, seed: int) -> None:
     rng = random.Random(seed)

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from harness.bootstrap_cluster import everywhere
 from harness.job import script
 from harness.scenario import Scenario
 from harness.seeds import reproducible, seeds
@@ -12,6 +13,7 @@ from models import arrival
 LIVE_BURSTS = 4
 
 
+@everywhere
 @pytest.mark.parametrize("seed", seeds(12))
 def test_views_equal_recomputation_in_arrival_order(scenario: Scenario, seed: int) -> None:
     rng = random.Random(seed)

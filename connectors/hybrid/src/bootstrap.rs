@@ -9,7 +9,7 @@ use thawline_core::sort::{SavedSort, Spill};
 use thawline_core::table::Sink;
 use thawline_iceberg::Lake;
 
-use crate::history::{Deliver, Rows, Scanning, Work};
+use crate::history::{Rows, Scanning, Work};
 use crate::{Fetched, Follower, Intake, RecordId, Signal, Source, Standing};
 
 #[derive(Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Reading {
     pub standing: Standing,
     pub records: u64,
     phase: Phase,
-    scanning: Scanning,
+    pub(crate) scanning: Scanning,
     pub saved: SavedSort,
     #[serde(skip)]
     follower: Option<(Follower, Signal)>,
@@ -58,22 +58,18 @@ impl Reading {
     }
 
     /// Goes on until the round or the phase ends. `named` are records to step over.
-    pub fn read<S: Sink>(
+    pub fn read(
         &mut self,
         (source, lake): (&Arc<Source>, Option<&Lake>),
         named: &[RecordId],
-        sinks: &mut [S],
+        sinks: &mut [impl Sink],
         work: Work,
     ) -> Result<()> {
         let intake = Intake::new(source, &self.standing, named);
         match (&self.phase, lake) {
             (Phase::Scanning, Some(lake)) => {
                 let rows = Rows::new(source, lake)?;
-                let deliver = |sink: &mut S, placed| {
-                    intake.deliver(placed, sink, &|placed, row| rows.describe(placed, row))
-                };
-                let deliver = Some(&deliver as Deliver<S>).filter(|_| !rows.need_sorting());
-                if self.scanning.scan(lake, (&rows, &intake), sinks, deliver, work)? {
+                if self.scanning.feed(lake, (&rows, &intake), sinks, work)? {
                     self.settle_seams(rows.need_sorting());
                 }
             }
@@ -88,7 +84,7 @@ impl Reading {
         intake.finish(&mut self.standing)
     }
 
-    fn settle_seams(&mut self, must_replay: bool) {
+    pub(crate) fn settle_seams(&mut self, must_replay: bool) {
         self.scanning.tally.settle(&mut self.standing, !must_replay);
         self.records = self.standing.history_rows + self.standing.duplicate_rows;
         self.phase = if must_replay { Phase::Replaying } else { Phase::Backlog(None) };

@@ -7,6 +7,7 @@
 mod assemble;
 mod bootstrap;
 mod clock;
+mod division;
 mod fetched;
 mod follower;
 mod held;
@@ -23,8 +24,10 @@ mod table;
 mod topic;
 
 pub use bootstrap::Reading;
+pub use division::{Division, Section};
 pub use fetched::Fetched;
 pub use follower::{Follower, Signal};
+pub use history::{Repeats, Sighting};
 pub use inspect::{Inspection, inspect};
 pub use intake::{Intake, RecordId};
 pub use outlet::Outlet;

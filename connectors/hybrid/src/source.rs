@@ -17,7 +17,7 @@ pub struct Source {
     /// Sets the order of this topic's records apart from those of the table's others.
     pub(crate) ordinal: usize,
     pub(crate) dead_letters: Option<(Writer, String)>,
-    pub(crate) needs_rebuild: AtomicBool,
+    needs_rebuild: AtomicBool,
 }
 
 impl Source {
@@ -41,6 +41,10 @@ impl Source {
 
     pub fn topic_name(&self) -> &str {
         self.topic.as_ref().map_or("", |topic| &topic.name)
+    }
+
+    pub fn request_rebuild(&self) {
+        self.needs_rebuild.store(true, Relaxed);
     }
 
     /// Whether the lake holds the outcome of records that were lost to retention, but not the records.

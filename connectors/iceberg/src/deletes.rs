@@ -105,7 +105,7 @@ impl Deletes {
         columns: Vec<Column>,
         visit: impl FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        let request = Request { essential: columns.len(), columns, wanted: Vec::new() };
+        let request = Request::new(columns);
         Reader::open(lake, file, None)?.read((0, 1), &request, (0, &Sieve::default()), visit)
     }
 

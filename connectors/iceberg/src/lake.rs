@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use iceberg::spec::{MappedField, NameMapping, NestedFieldRef, PrimitiveType, Schema};
-use thawline_core::parallel::{self, Round};
+use thawline_core::parallel::{self, Portion, Round};
 use thawline_core::table::ColumnRange;
 use thawline_core::{Field, Result, Type, bail, error};
 
@@ -23,6 +23,15 @@ pub struct Request {
     pub essential: usize,
     /// As in a scan, but over `columns`.
     pub wanted: Vec<Vec<ColumnRange>>,
+    /// Of the files' parts.
+    pub portion: Portion,
+}
+
+impl Request {
+    /// For these columns of every row, and no others.
+    pub fn new(columns: Vec<Column>) -> Self {
+        Self { essential: columns.len(), columns, wanted: Vec::new(), portion: Portion::WHOLE }
+    }
 }
 
 pub struct Lake {
@@ -181,7 +190,8 @@ impl Lake {
             let shares = (file.bytes / share_bytes).max(1) as usize;
             (0..shares).map(move |share| (number, (share, shares)))
         });
-        let parts: Vec<_> = shares.collect();
+        let parts: Vec<_> =
+            shares.skip(request.portion.index).step_by(request.portion.count).collect();
         // Remote files are opened ahead, which hides the round trips of small ones.
         let mut upcoming = parts[*done..].iter().map(|(number, _)| {
             let (storage, location, bytes) =

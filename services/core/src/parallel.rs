@@ -81,6 +81,21 @@ impl Round {
     }
 }
 
+/// One of several parts of some work, whose pieces are dealt out in turn.
+#[derive(Clone, Copy)]
+pub struct Portion {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Portion {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    pub fn owns(self, piece: usize) -> bool {
+        piece % self.count == self.index
+    }
+}
+
 /// Runs every task on one of `workers`, each on a thread of its own, until one fails.
 pub fn run_tasks<W: Send, T>(
     workers: &mut [W],

@@ -95,6 +95,11 @@ impl Engine {
         Ok(Self::running(Dataflow::new(plan.nodes.clone(), plan.zone(), spill)?, threads))
     }
 
+    /// For one of many tasks, each of which has a core.
+    pub fn alone(plan: &Plan, spill: Spill) -> Result<Self> {
+        Ok(Self::running(Dataflow::new(plan.nodes.clone(), plan.zone(), spill)?, 1))
+    }
+
     pub(crate) fn running(flow: Arc<Dataflow>, threads: usize) -> Self {
         let timers_from_ms = (0..flow.nodes.len())
             .filter(|node| flow.nodes[*node].step.has_ttl())
@@ -128,6 +133,10 @@ impl Engine {
             &mut self.workers.iter_mut().map(|worker| Feed { worker, source }).collect::<Vec<_>>(),
         )?;
         self.seal().map(|()| result)
+    }
+
+    pub fn feed_all_values(&mut self) -> Result<()> {
+        (0..self.flow.nodes.len()).try_for_each(|node| self.feed_values(node))
     }
 
     pub(crate) fn feed_values(&mut self, node: NodeId) -> Result<()> {
@@ -215,7 +224,7 @@ impl Engine {
         } else {
             threads * (bytes / (8 << 20)).clamp(1, 4)
         };
-        let mut ranges = sorted.ranges(count.max(bytes / RANGE_BYTES) as usize);
+        let mut ranges = KeyRange::between(sorted.cuts(count.max(bytes / RANGE_BYTES) as usize));
         ranges.retain(|range| range.end.as_ref().is_none_or(|end| *end > *from));
         ranges[0].start.clone_from(from);
         let (statistics, mut done) = (Mutex::new(statistics), 0);
@@ -242,7 +251,7 @@ impl Engine {
         progress: &(dyn Fn(StageProgress) -> Result<()> + Sync),
     ) -> Result<bool> {
         if loading.next.is_none() {
-            (0..self.flow.nodes.len()).try_for_each(|node| self.feed_values(node))?;
+            self.feed_all_values()?;
         }
         let (next, from) = loading.next.get_or_insert_default();
         let keyed: Vec<_> = (0..self.flow.nodes.len())
@@ -271,6 +280,25 @@ impl Engine {
         }
         self.count_late_rows(&mut loading.statistics);
         Ok(true)
+    }
+
+    /// Loads one node's state for the keys of `input`, which must hold all of their records.
+    pub fn load_node(
+        &mut self,
+        (node, input): (NodeId, Sorted),
+        load: &BulkLoad,
+        now_ms: u64,
+        keep_going: &(dyn Fn() -> Result<()> + Sync),
+    ) -> Result<OperatorStatistics> {
+        self.pending.insert(node, input);
+        let report = &|_| keep_going();
+        self.reduce(node, Pass { destination: Destination::Bulk(load), now_ms, report })
+    }
+
+    /// The input that has not been applied, for other machines to apply.
+    pub fn take_pending(&mut self, statistics: &mut Statistics) -> BTreeMap<NodeId, Sorted> {
+        self.count_late_rows(statistics);
+        std::mem::take(&mut self.pending)
     }
 
     /// The input that has not been applied, for [`Self::restore`] in a later process.

@@ -15,4 +15,5 @@ mod statistics;
 mod worker;
 
 pub use driver::{Engine, Feed, Loading, StageProgress};
+pub use operators::is_hashed;
 pub use statistics::{HotKey, OperatorStatistics, Statistics};

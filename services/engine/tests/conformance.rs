@@ -125,8 +125,7 @@ fn answer(storage: &Storage, script: &Script, case: &Json, quarters: usize) -> R
     let directory = tempfile::tempdir()?;
     let spill = Spill::new(directory.path(), storage.budget.clone()).saving_in(directory.path());
     let mut engine = Engine::new(&script.plan, spill.clone())?;
-    let load =
-        BulkLoad::new(storage.open(&directory.path().join("state"))?, directory.path(), Vec::new());
+    let load = BulkLoad::new(&storage, directory.path(), Vec::new());
     let (inputs, seam) =
         (inputs(&mut engine, script, case)?, |input: &Input| input.records * quarters / 4);
     let mut watermarks_ms = feed(&mut engine, script, &inputs, |input| 0..seam(input))?;
@@ -141,7 +140,7 @@ fn answer(storage: &Storage, script: &Script, case: &Json, quarters: usize) -> R
         engine.restore(&saved)?;
     }
     let mut statistics = loading.statistics;
-    let store = load.finish()?;
+    let store = load.finish(&directory.path().join("state"))?;
     for live in 0..inputs.iter().map(|input| input.records - seam(input)).max().unwrap_or(0) {
         engine.rest_at(&watermarks_ms);
         watermarks_ms =

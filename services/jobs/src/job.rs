@@ -9,7 +9,7 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use thawline_core::{Code, Error, Result, error};
 use thawline_hybrid::{Redactor, Secrets, Signal, Source, Standing, Table, Tables};
-use thawline_sql::plan::{NodeId, Plan};
+use thawline_sql::plan::Plan;
 use thawline_state::{Committed, Store};
 use tokio::sync::Notify;
 
@@ -28,7 +28,7 @@ pub struct Planned {
     pub plan: Plan,
     pub warnings: Vec<String>,
     tables: Vec<Table>,
-    redactor: Redactor,
+    pub redactor: Redactor,
 }
 
 impl Planned {
@@ -53,6 +53,11 @@ impl Planned {
         names
             .filter_map(|name| self.tables.iter().find(|table| table.name() == name).cloned())
             .collect()
+    }
+
+    /// In the order of the plan's scans.
+    pub fn scanned(&self) -> Vec<Table> {
+        self.named(self.plan.scans().map(|(_, scan)| scan.table.as_str()))
     }
 
     pub(crate) fn sinks(&self) -> Vec<Table> {
@@ -132,7 +137,7 @@ impl Job {
         let job = Self {
             name: name.to_owned(),
             generation: version.generation.clone(),
-            tables: planned.named(planned.plan.scans().map(|(_, scan)| scan.table.as_str())),
+            tables: planned.scanned(),
             sinks: planned.sinks(),
             kinds: thawline_sql::explain(&planned.plan)
                 .operators
@@ -182,10 +187,6 @@ impl Job {
             .registry
             .version(&self.name, &self.generation)
             .ok_or_else(|| error!(Cancelled, "the job is gone"))
-    }
-
-    pub(crate) fn scan_node(&self, scan: usize) -> NodeId {
-        self.plan.scans().nth(scan).expect("each table has a scan").0
     }
 
     /// Its connections are made once, and shared by the job's threads.

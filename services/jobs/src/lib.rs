@@ -5,6 +5,7 @@
 
 mod bootstrap;
 mod checkpoint;
+pub mod cluster;
 mod control;
 mod definition;
 mod freshness;
@@ -28,7 +29,7 @@ mod time;
 
 pub use job::{Job, Planned};
 pub use jobs::Jobs;
-pub use node::Settings;
+pub use node::{Settings, claim_directory};
 pub use position::Goal;
 pub use published::Published;
 pub use subscription::Subscription;

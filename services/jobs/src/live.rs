@@ -12,7 +12,7 @@ use thawline_state::{Epoch, Store};
 use crate::control::Thread;
 use crate::publisher::{FOLLOW_INTERVAL, Publisher};
 use crate::stored::Progress;
-use crate::time::Timekeeper;
+use crate::time::{Alignment, Timekeeper};
 use crate::{Job, now_ms};
 
 /// Kafka, a probe or a request wakes the job sooner.
@@ -117,7 +117,7 @@ impl Live<'_> {
     fn poll(&mut self, followers: &mut [Option<Follower>]) -> Result<Vec<(usize, Fetched)>> {
         let (job, mut fetched) = (self.job, Vec::new());
         self.publisher.iter_mut().try_for_each(|publisher| publisher.prepare(&self.progress))?;
-        self.timekeeper.align(job, &mut self.progress);
+        let alignment = Alignment::new(job, &mut self.progress);
         for (table, follower) in followers
             .iter_mut()
             .enumerate()
@@ -131,7 +131,7 @@ impl Live<'_> {
                 .and_then(|publisher| publisher.limits(&self.progress.tables[table]));
             // A gap's partitions cannot wait for others, which are not fetched until it ends.
             let aligned =
-                self.timekeeper.limits(job, &self.progress.tables[table]).filter(|_| !was_in_gap);
+                alignment.limits(job, &self.progress.tables[table]).filter(|_| !was_in_gap);
             let limits = published.or(aligned);
             fetched.extend(
                 follower
@@ -194,7 +194,7 @@ impl Live<'_> {
         let starts = records.clone().step_by(SHARE_RECORDS);
         let shares =
             starts.map(|start| Ok((*fetched, start..records.end.min(start + SHARE_RECORDS))));
-        self.engine.feed(self.job.scan_node(standing.scan), |sinks| {
+        self.engine.feed(self.job.plan.scan_node(standing.scan), |sinks| {
             Fetched::push_all(shares, &intake, sinks)
         })?;
         fetched.advance(records.clone(), standing);

@@ -26,6 +26,8 @@ pub struct Settings {
     pub checkpoint_options: Vec<(String, String)>,
     pub checkpoint_interval: Duration,
     pub checkpoints_kept: usize,
+    /// The host and port of a scheduler.
+    pub bootstrap_cluster: Option<String>,
 }
 
 pub struct Node {
@@ -36,6 +38,7 @@ pub struct Node {
     pub registry: Registry,
     pub checkpoint_interval: Duration,
     pub checkpoints_kept: usize,
+    pub bootstrap_cluster: Option<String>,
     /// Asks for a look at the object store.
     pub sync_nudge: Signal,
     /// The last heartbeat after which the definitions were read.
@@ -54,7 +57,9 @@ fn make(directory: &Path) -> Result<()> {
     })
 }
 
-fn lock(root: &Path) -> Result<File> {
+/// Makes a data directory, and takes it for this process for as long as the file is open.
+pub fn claim_directory(root: &Path) -> Result<File> {
+    make(root)?;
     let unusable =
         |error| error!(Storage, "cannot use the data directory {}: {error}", root.display());
     let lock = File::create(root.join("lock")).map_err(unusable)?;
@@ -78,6 +83,13 @@ impl Node {
                 "checkpoints_kept must be at least 2, so that a damaged one has a predecessor"
             );
         }
+        if settings.bootstrap_cluster.is_some() && settings.checkpoint_url.is_none() {
+            return Err(error!(
+                BadRequest,
+                "a bootstrap cluster needs a checkpoint store to write to"
+            )
+            .with_hint("Give the server and the executors the same --checkpoint-url."));
+        }
         let objects = settings
             .checkpoint_url
             .map(|url| Objects::open(&url, &settings.checkpoint_options))
@@ -86,8 +98,7 @@ impl Node {
             .iter()
             .filter_map(Objects::local_directory)
             .try_for_each(|directory| make(&directory))?;
-        let (directories, lock) =
-            (Directories::under(&data_dir), make(&data_dir).and_then(|()| lock(&data_dir))?);
+        let (directories, lock) = (Directories::under(&data_dir), claim_directory(&data_dir)?);
         [&directories.definitions, &directories.states, &directories.scratch]
             .into_iter()
             .try_for_each(|each| make(each))?;
@@ -99,6 +110,7 @@ impl Node {
             confirmed_at: Mutex::default(),
             sync_trouble: Mutex::default(),
             takeover_nudge: Signal::default(),
+            bootstrap_cluster: settings.bootstrap_cluster,
             _lock: lock,
             directories,
             secrets,

@@ -120,7 +120,6 @@ fn obtain_state(job: &Job) -> Result<Option<Store>> {
         job.control.change(|flags| {
             (flags.was_restored, flags.lacks_checkpoint) = (was_restored, !was_restored)
         });
-        job.note_trouble(Thread::Worker, None);
     }
     let is_stored = job.state_directory().exists();
     if !is_stored {
@@ -128,12 +127,14 @@ fn obtain_state(job: &Job) -> Result<Option<Store>> {
             || !job.control.flags().is_owner
             || job.version()?.awaits_checkpoint
         {
+            job.note_trouble(Thread::Worker, None);
             job.gauge.lock().phase = Phase::Waiting;
             job.control.back_off(CHECKPOINT_POLL);
             return Ok(None);
         }
         bootstrap::run(job)?;
     }
+    job.note_trouble(Thread::Worker, None);
     _ = stored::remove_directory(&job.scratch_directory("bootstrap"));
     let store = job.node.storage.open_to_serve(&job.state_directory())?;
     let (plan, progress) = stored::read_store(&store)?;

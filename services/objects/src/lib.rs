@@ -98,6 +98,13 @@ impl Objects {
         block_on(self.fetch(key))
     }
 
+    pub fn has(&self, key: &str) -> Result<bool> {
+        match block_on(self.store.head(&self.path(key)?)) {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => found.map(|_| true).map_err(failed),
+        }
+    }
+
     pub fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()> {
         block_on(self.store.put(&self.path(key)?, bytes.into())).map(drop).map_err(failed)
     }

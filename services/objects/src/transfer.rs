@@ -14,7 +14,7 @@ use crate::{Objects, block_on, failed};
 const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Contents {
     pub bytes: u64,
     pub checksum: u64,
@@ -33,14 +33,20 @@ impl Objects {
         file: &Path,
         key: &str,
         keep_going: &dyn Fn() -> Result<()>,
-    ) -> Result<()> {
-        let (mut file, path) = (File::open(file)?, self.path(key)?);
-        let mut next_part = || {
+    ) -> Result<Contents> {
+        let (mut file, mut hasher) = (File::open(file)?, Xxh3::new());
+        self.put_parts(key, || {
             let mut part = Vec::with_capacity(PART_BYTES);
             keep_going()?;
             (&mut file).take(PART_BYTES as u64).read_to_end(&mut part)?;
-            Result::<_>::Ok(part)
-        };
+            hasher.update(&part);
+            Ok(part)
+        })?;
+        Ok(Contents { bytes: file.metadata()?.len(), checksum: hasher.digest() })
+    }
+
+    fn put_parts(&self, key: &str, mut next_part: impl FnMut() -> Result<Vec<u8>>) -> Result<()> {
+        let path = self.path(key)?;
         let mut part = next_part()?;
         if part.len() < PART_BYTES {
             return self.put(key, part).and_then(|()| self.make_durable(&path));
@@ -62,14 +68,20 @@ impl Objects {
         })
     }
 
-    /// Writes the first `bytes` of an object to a synced file, and tells `report` of each part.
+    /// Copies an object to a synced file, unless that has its contents already, and tells `report` of
+    /// each part. False if the object is not what was `expected`.
     pub fn download(
         &self,
         key: &str,
-        bytes: u64,
+        expected: Contents,
         file: &Path,
         report: &dyn Fn(u64) -> Result<()>,
-    ) -> Result<Contents> {
+    ) -> Result<bool> {
+        let bytes = expected.bytes;
+        if checksum_of(file).is_ok_and(|found| found == expected) {
+            File::open(file)?.sync_all()?;
+            return report(bytes).map(|()| true);
+        }
         let (mut file, mut hasher, path) = (File::create(file)?, Xxh3::new(), self.path(key)?);
         let ranges = (0..bytes).step_by(PART_BYTES).map(|at| at..bytes.min(at + PART_BYTES as u64));
         let fetches = futures::stream::iter(ranges).map(|range| self.store.get_range(&path, range));
@@ -80,6 +92,6 @@ impl Objects {
             report(part.len() as u64)?;
         }
         file.sync_all()?;
-        Ok(Contents { bytes: file.metadata()?.len(), checksum: hasher.digest() })
+        Ok(file.metadata()?.len() == bytes && hasher.digest() == expected.checksum)
     }
 }

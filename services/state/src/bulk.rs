@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 use rocksdb::{IngestExternalFileOptions, Options, SstFileWriter};
 use thawline_core::Result;
 
-use crate::{Store, failed};
+use crate::{Storage, Store, failed};
 
 /// Keeps any one later compaction short.
 const FILE_BYTES: usize = 128 << 20;
 
 pub struct BulkLoad {
-    pub(crate) store: Store,
+    pub(crate) storage: Storage,
     directory: PathBuf,
     /// For views, and for operator state.
     options: [Options; 2],
@@ -24,10 +24,10 @@ pub struct BulkLoad {
 impl BulkLoad {
     /// Files wait in `directory`, which must be on the store's file system. `finished` are those
     /// that an earlier load left there.
-    pub fn new(store: Store, directory: &Path, finished: Vec<usize>) -> Self {
-        let options = [false, true].map(|filters_prefixes| store.storage.options(filters_prefixes));
+    pub fn new(storage: &Storage, directory: &Path, finished: Vec<usize>) -> Self {
+        let options = [false, true].map(|filters_prefixes| storage.options(filters_prefixes));
         Self {
-            store,
+            storage: storage.clone(),
             directory: directory.to_owned(),
             options,
             next_file: AtomicUsize::new(finished.iter().max().map_or(0, |last| last + 1)),
@@ -39,7 +39,7 @@ impl BulkLoad {
         self.finished.lock().clone()
     }
 
-    fn path(&self, file: usize) -> PathBuf {
+    pub fn path(&self, file: usize) -> PathBuf {
         self.directory.join(format!("{file}.sst"))
     }
 
@@ -53,7 +53,7 @@ impl BulkLoad {
     }
 
     /// Links the files finished so far into the store. They stay, should the load be interrupted.
-    pub fn ingest(&self) -> Result<()> {
+    pub fn ingest(&self, store: &Store) -> Result<()> {
         let links = tempfile::tempdir_in(&self.directory)?;
         let link = |file: usize| {
             let link = links.path().join(format!("{file}.sst"));
@@ -65,12 +65,14 @@ impl BulkLoad {
         if files.is_empty() {
             Ok(())
         } else {
-            self.store.db.ingest_external_file_opts(&options, files).map_err(failed)
+            store.db.ingest_external_file_opts(&options, files).map_err(failed)
         }
     }
 
-    pub fn finish(self) -> Result<Store> {
-        self.ingest().map(|()| self.store)
+    /// Makes a store of the files in `directory`.
+    pub fn finish(self, directory: &Path) -> Result<Store> {
+        let store = self.storage.open(directory)?;
+        self.ingest(&store).map(|()| store)
     }
 }
 

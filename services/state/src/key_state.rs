@@ -40,6 +40,7 @@ pub struct Usage {
 /// Where a bulk load keeps a key that outgrew its share of memory.
 struct Scratch {
     load: BulkLoad,
+    store: Store,
     /// The greatest sub-key spilled for the current key, if it has spilled.
     last_sub: Option<Vec<u8>>,
     _directory: TempDir,
@@ -149,9 +150,7 @@ impl<'a> KeyState<'a> {
     fn underneath(&self, sub: &[u8]) -> Option<&Store> {
         match (&self.destination, &self.scratch) {
             (Destination::Epoch(epoch), _) => (!self.is_whole).then_some(epoch.store),
-            (_, Some(Scratch { load, last_sub: Some(last), .. })) if *sub <= **last => {
-                Some(&load.store)
-            }
+            (_, Some(Scratch { store, last_sub: Some(last), .. })) if *sub <= **last => Some(store),
             _ => None,
         }
     }
@@ -339,9 +338,9 @@ impl<'a> KeyState<'a> {
             Some(scratch) => scratch,
             none => {
                 let directory = TempDir::new_in(&self.spill.directory)?;
-                let store = load.store.storage.open(&directory.path().join("store"))?;
                 none.insert(Scratch {
-                    load: BulkLoad::new(store, directory.path(), Vec::new()),
+                    load: BulkLoad::new(&load.storage, directory.path(), Vec::new()),
+                    store: load.storage.open(&directory.path().join("store"))?,
                     last_sub: None,
                     _directory: directory,
                 })
@@ -359,7 +358,7 @@ impl<'a> KeyState<'a> {
             |key, value| file.write(key, value),
         )?;
         file.close()?;
-        scratch.load.ingest()
+        scratch.load.ingest(&scratch.store)
     }
 
     /// Sends the current key's writes on to the destination.
@@ -398,7 +397,7 @@ impl<'a> KeyState<'a> {
             unreachable!("only a bulk load spills")
         };
         let mut cursor = Cursor::new(start, end, false, true, |options| {
-            scratch.load.store.db.raw_iterator_opt(options)
+            scratch.store.db.raw_iterator_opt(options)
         });
         while let Some((key, value)) = cursor.entry()? {
             files.write(key, Some(value))?;

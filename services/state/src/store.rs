@@ -84,16 +84,13 @@ impl Storage {
 
     /// Opens the store in `directory`, or makes an empty one.
     pub fn open(&self, directory: &Path) -> Result<Store> {
-        Ok(Store {
-            db: Arc::new(DB::open(&self.options(true), directory).map_err(failed)?),
-            storage: self.clone(),
-        })
+        Ok(Store { db: Arc::new(DB::open(&self.options(true), directory).map_err(failed)?) })
     }
 
     /// Writes nothing, so it works on a full disk.
     pub fn open_to_read(&self, directory: &Path) -> Result<Store> {
         let db = DB::open_for_read_only(&self.options(true), directory, false).map_err(failed)?;
-        Ok(Store { db: Arc::new(db), storage: self.clone() })
+        Ok(Store { db: Arc::new(db) })
     }
 
     /// Also warms the store's files in the background. RocksDB drops bulk-loaded files from the page
@@ -125,7 +122,6 @@ fn read_ahead(directory: &Path, mut limit: u64) -> io::Result<()> {
 #[derive(Clone)]
 pub struct Store {
     pub(crate) db: Arc<DB>,
-    pub(crate) storage: Storage,
 }
 
 impl Store {

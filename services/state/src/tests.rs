@@ -45,16 +45,15 @@ fn exercise(state: &mut KeyState, key: u8, model: &mut Model, steps: usize, rand
 fn a_key_reads_like_a_map_through_spills_bulk_load_and_epochs() {
     let directory = tempfile::tempdir().unwrap();
     let spill = Spill::new(directory.path(), Budget::new(1 << 20));
-    let store =
-        Storage::new(Budget::new(64 << 20)).unwrap().open(&directory.path().join("store")).unwrap();
+    let storage = Storage::new(Budget::new(64 << 20)).unwrap();
     let (mut random, mut model) = (StdRng::seed_from_u64(7), Model::new());
 
-    let load = BulkLoad::new(store, directory.path(), Vec::new());
+    let load = BulkLoad::new(&storage, directory.path(), Vec::new());
     let mut state = KeyState::new(Destination::Bulk(&load), &spill, 0, true);
     exercise(&mut state, 1, &mut model, 12_000, &mut random);
     state.wake_at(5).unwrap();
     let mut usage = state.finish().unwrap();
-    let store = load.finish().unwrap();
+    let store = load.finish(&directory.path().join("store")).unwrap();
 
     for round in 0..4 {
         let epoch = Epoch::new(&store, usize::MAX);

@@ -11,7 +11,7 @@ use thawline_core::{Location, Result, bail};
 use thawline_hybrid::{Inspection, Redactor, Tables, inspect};
 
 use crate::client::print;
-use crate::config::Config;
+use thawline::config::Config;
 
 type Pairs = Vec<(String, String)>;
 

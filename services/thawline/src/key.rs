@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use thawline_api::{Key, Keys, Role};
 use thawline_core::Result;
 
-use crate::config::Config;
+use thawline::config::Config;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,7 +1,6 @@
 //! The `thawline` command.
 
 mod client;
-mod config;
 mod demo;
 mod inspect;
 mod key;

@@ -1,76 +1,47 @@
 //! `thawline serve`.
 
-use std::io::IsTerminal;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytesize::ByteSize;
+use thawline::config::{Config, Flags, host_and_port};
+use thawline::{logging, stop_signal};
 use thawline_api::{Keys, Server};
-use thawline_core::memory::Budget;
 use thawline_core::parallel::{self, Duty, STACK_BYTES};
 use thawline_core::{Result, error};
 use thawline_jobs::{Jobs, Secrets, Settings};
 use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
-
-use crate::config::{Config, LogFormat};
-
-const LEAST_MEMORY: ByteSize = ByteSize::mib(64);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A TOML file; config/thawline.toml shows every key.
-    #[arg(long, value_name = "FILE", env = "THAWLINE_CONFIG")]
-    config: Option<PathBuf>,
     /// [default: 127.0.0.1:8470]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Where jobs and their state are kept. [default: thawline-data]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    /// One budget for sorts, caches, memtables and fetch queues. [default: 4GiB]
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<ByteSize>,
-    /// Where checkpoints and job definitions go: file://, s3://, gs:// or az://.
-    #[arg(long, value_name = "URL")]
-    checkpoint_url: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+    /// The scheduler of a cluster that runs bootstraps, as HOST:PORT.
+    #[arg(long, value_name = "ADDR")]
+    bootstrap_cluster: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let mut config = Config::load(arguments.config.as_deref())?;
+    let mut config = arguments.flags.load()?;
     config.listen = arguments.listen.unwrap_or(config.listen);
-    config.data_dir = arguments.data_dir.unwrap_or(config.data_dir);
-    config.memory = arguments.memory.unwrap_or(config.memory);
-    config.checkpoint_url = arguments.checkpoint_url.or(config.checkpoint_url);
+    config.bootstrap_cluster = arguments.bootstrap_cluster.or(config.bootstrap_cluster);
     parallel::allow_many_files();
-    start_logging(config.log_format, "info");
+    logging::start(config.log_format, "info");
     runtime()?.block_on(async {
         let stop = stop_signal()?;
         let (server, jobs, keys) = open(config).await?;
         arguments
+            .flags
             .config
             .into_iter()
             .for_each(|file| _ = tokio::spawn(reload_keys(file, keys.clone())));
         println!("listening on {}", server.url());
         server.serve(jobs, stop).await
     })
-}
-
-pub fn start_logging(format: LogFormat, level: &str) {
-    // Libraries' messages can hold connection strings, which nothing here could redact.
-    let filter = EnvFilter::try_from_env("THAWLINE_LOG")
-        .unwrap_or_else(|_| EnvFilter::new(format!("off,thawline={level}")));
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_target(false);
-    match format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().init(),
-    }
 }
 
 pub fn runtime() -> Result<Runtime> {
@@ -81,37 +52,14 @@ pub fn runtime() -> Result<Runtime> {
         .build()?)
 }
 
-/// Ends at SIGTERM or SIGINT.
-pub fn stop_signal() -> Result<impl Future<Output = ()> + Send + 'static> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
 /// Binds before any job starts, so that a server which may not listen does no work.
 pub async fn open(config: Config) -> Result<(Server, Arc<Jobs>, Arc<Keys>)> {
+    let (budget, checkpoint_options) = (config.budget()?, config.checkpoint_options());
     let Config {
-        listen,
-        data_dir,
-        memory,
-        allowed_hosts,
-        allowed_origins,
-        tls,
-        limits,
-        secrets,
-        keys,
-        ..
+        listen, data_dir, allowed_hosts, allowed_origins, tls, limits, secrets, keys, ..
     } = config;
-    if memory < LEAST_MEMORY {
-        return Err(error!(BadRequest, "a memory budget of {memory} is too small").with_hint(
-            format!("Give at least {LEAST_MEMORY}, with its unit, as in --memory 4GiB."),
-        ));
-    }
+    let bootstrap_cluster = config.bootstrap_cluster.filter(|address| !address.is_empty());
+    bootstrap_cluster.as_deref().map(host_and_port).transpose()?;
     let address = listen.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
     let listen = address.ok_or_else(|| {
         error!(BadRequest, "`{listen}` is not an address to listen on")
@@ -123,15 +71,13 @@ pub async fn open(config: Config) -> Result<(Server, Arc<Jobs>, Arc<Keys>)> {
         keys.clone(),
     )
     .await?;
-    let text = |(name, value): (String, serde_json::Value)| {
-        (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-    };
     let settings = Settings {
         data_dir,
-        budget: Budget::new(memory.as_u64() as usize),
+        budget,
+        bootstrap_cluster,
         secrets: Secrets::new(secrets),
-        checkpoint_url: config.checkpoint_url.filter(|url| !url.is_empty()),
-        checkpoint_options: config.checkpoint_options.into_iter().map(text).collect(),
+        checkpoint_url: config.checkpoint_url,
+        checkpoint_options,
         checkpoint_interval: config.checkpoint_interval,
         checkpoints_kept: config.checkpoints_kept,
     };

@@ -1,7 +1,5 @@
 //! The records that retention removed before a job read them, taken from the lake's newest snapshot.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use thawline_core::parallel::{self, Round};
 use thawline_core::sort::{Sorted, Spill};
 use thawline_core::table::ChangeMode;
@@ -66,7 +64,7 @@ impl Gap {
         let is_log =
             rows.is_envelope || source.table.definition.change_mode() == ChangeMode::Append;
         if !is_log && tally.missing_offsets() > 0 {
-            source.needs_rebuild.store(true, Relaxed);
+            source.request_rebuild();
             let (lake, topic) = (&lake.name, &topic.name);
             return Err(error!(SeamGap, "retention has passed topic `{topic}`, and {lake} holds its current rows but not each change")
                 .with_hint("Delete the job and submit it again, to build it from those rows."));

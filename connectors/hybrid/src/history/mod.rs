@@ -12,9 +12,11 @@ pub use gap::Gap;
 pub use layout::{Layout, LayoutOptions, RECORD_PREFIXES};
 use parking_lot::Mutex;
 use replay::Replay;
+pub use replay::partition_range;
 pub use rows::{Rows, fields};
 use serde::{Deserialize, Serialize};
 use tally::Tally;
+pub use tally::{Repeats, Sighting};
 use thawline_core::Result;
 use thawline_core::parallel::{self, Round};
 use thawline_core::sort::{Sorted, Sorter, Spill};
@@ -27,7 +29,7 @@ use crate::{Fetched, Intake, Report, Standing};
 
 pub type Work<'a> = (&'a Spill, Round, Report<'a>);
 /// Takes a worker's rows as they come.
-pub type Deliver<'a, W> = &'a (dyn Fn(&mut W, Placed) -> Result<()> + Sync);
+type Deliver<'a, W> = &'a (dyn Fn(&mut W, Placed) -> Result<()> + Sync);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Scanning {
@@ -41,6 +43,21 @@ pub struct Scanning {
 impl Scanning {
     pub fn new(wanted: &Standing) -> Self {
         Self { tally: Tally::new(wanted), ..Self::default() }
+    }
+
+    /// Gives rows to the plan, or sorts them if it needs their order. False if the round ended first.
+    pub fn feed<S: Sink>(
+        &mut self,
+        lake: &Lake,
+        (rows, intake): (&Rows, &Intake),
+        sinks: &mut [S],
+        work: Work,
+    ) -> Result<bool> {
+        let deliver = |sink: &mut S, placed| {
+            intake.deliver(placed, sink, &|placed, row| rows.describe(placed, row))
+        };
+        let deliver = Some(&deliver as Deliver<S>).filter(|_| !rows.need_sorting());
+        self.scan(lake, (rows, intake), sinks, deliver, work)
     }
 
     /// Without `deliver`, rows are sorted. False if the round ended first.

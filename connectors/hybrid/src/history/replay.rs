@@ -15,6 +15,20 @@ fn write_position((partition, offset): (i64, i64), out: &mut Vec<u8>) {
     codec::write_int(offset, out);
 }
 
+fn key_range(partition: usize, offsets: std::ops::Range<i64>) -> KeyRange {
+    let [start, end] = [offsets.start, offsets.end].map(|offset| {
+        let mut key = Vec::new();
+        write_position((partition as i64, offset), &mut key);
+        key
+    });
+    KeyRange { start, end: Some(end) }
+}
+
+/// Where a partition's rows lie among those held.
+pub fn partition_range(partition: usize) -> KeyRange {
+    key_range(partition, 0..i64::MAX)
+}
+
 pub fn hold(placed: &Placed, sorter: &mut Sorter) -> Result<()> {
     let (timestamps, data) =
         (ColumnEncoder::new(&placed.timestamps_ms), RowEncoder::new(&placed.data));
@@ -46,16 +60,8 @@ impl<'a> Replay<'a> {
         partition: usize,
         offsets: std::ops::Range<i64>,
     ) -> Result<Self> {
-        let [start, end] = [offsets.start, offsets.end].map(|offset| {
-            let mut key = Vec::new();
-            write_position((partition as i64, offset), &mut key);
-            key
-        });
-        Ok(Self {
-            merge: sorted.merge(&KeyRange { start, end: Some(end) })?,
-            partition,
-            end: offsets.end,
-        })
+        let end = offsets.end;
+        Ok(Self { merge: sorted.merge(&key_range(partition, offsets))?, partition, end })
     }
 
     /// Adds a record for each position, until there are about `most_bytes`.

@@ -57,9 +57,8 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub fn new(source: &'a Source, lake: &'a Lake) -> Result<Self> {
-        let request = Request { columns: Vec::new(), essential: 0, wanted: Vec::new() };
         let mut rows = Self {
-            request,
+            request: Request::new(Vec::new()),
             position: None,
             timestamp: None,
             time: None,
@@ -179,6 +178,10 @@ impl<'a> Rows<'a> {
         self.op = layout.op.map(|path| self.add(&path, op_kind(&path))).transpose()?;
         self.is_envelope = layout.is_envelope;
         Ok(())
+    }
+
+    pub fn have_positions(&self) -> bool {
+        self.position.is_some()
     }
 
     /// Whether rows must be put in the order of their partitions before the plan sees them.

@@ -11,9 +11,15 @@ const WHOLE: u32 = u32::MAX;
 /// Interleaved partitions each keep their place in this many recent stretches.
 const RECENT: usize = 256;
 
+type Words = [u64; WORDS];
+
+fn ones(words: Words) -> u64 {
+    words.into_iter().map(|word| u64::from(word.count_ones())).sum()
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Bits {
-    words: [u64; WORDS],
+    words: Words,
     count: i64,
 }
 
@@ -67,11 +73,59 @@ impl Seen {
         *word |= bit;
         bits.count += i64::from(is_new);
         if bits.count == STRETCH {
-            self.free.push(slot);
-            self.slots.insert(stretch, WHOLE);
-            self.recent[recent].1 = WHOLE;
+            self.complete(stretch, slot);
         }
         is_new
+    }
+
+    fn complete(&mut self, stretch: (i64, i64), slot: u32) {
+        self.free.push(slot);
+        self.slots.insert(stretch, WHOLE);
+        self.recent[stretch.0 as usize % RECENT] = (stretch, WHOLE);
+    }
+
+    fn stretches(&self) -> impl Iterator<Item = ((i64, i64), Words)> {
+        self.slots.iter().map(|(stretch, slot)| {
+            (*stretch, self.bits.get(*slot as usize).map_or([u64::MAX; WORDS], |bits| bits.words))
+        })
+    }
+
+    /// Gives those of the offsets that were there already.
+    fn insert_all(&mut self, stretch: (i64, i64), words: Words) -> Words {
+        let slot = self.slot(stretch);
+        let Some(bits) = self.bits.get_mut(slot as usize) else { return words };
+        let known = std::array::from_fn(|at| bits.words[at] & words[at]);
+        bits.words = std::array::from_fn(|at| bits.words[at] | words[at]);
+        bits.count = ones(bits.words) as i64;
+        if bits.count == STRETCH {
+            self.complete(stretch, slot);
+        }
+        known
+    }
+
+    pub fn count(&self) -> u64 {
+        self.stretches().map(|(_, words)| ones(words)).sum()
+    }
+
+    /// Adds the other's positions, and gives those that both had.
+    pub fn absorb(&mut self, other: &Self) -> Self {
+        let mut common = Self::default();
+        for (stretch, words) in other.stretches() {
+            let known = self.insert_all(stretch, words);
+            if ones(known) > 0 {
+                common.insert_all(stretch, known);
+            }
+        }
+        common
+    }
+
+    /// Deals the partitions out among `count` sets.
+    pub fn split(&self, count: usize) -> Vec<Self> {
+        let mut parts = vec![Self::default(); count];
+        for (stretch, words) in self.stretches() {
+            parts[stretch.0 as usize % count].insert_all(stretch, words);
+        }
+        parts
     }
 
     fn slot(&mut self, stretch: (i64, i64)) -> u32 {
@@ -105,5 +159,21 @@ mod tests {
             assert_eq!(seen.insert(position.0, position.1), model.insert(position));
         }
         assert!(seen.bits.len() < seen.slots.len(), "whole stretches give their bits back");
+    }
+
+    #[test]
+    fn sets_that_are_split_and_joined_find_what_they_share() {
+        let set = |offsets: std::ops::Range<i64>, step| {
+            let mut seen = Seen::default();
+            for offset in offsets.step_by(step) {
+                (0..3).for_each(|partition| _ = seen.insert(partition, offset));
+            }
+            seen
+        };
+        let (mut all, thirds) = (set(0..2 * STRETCH + 4, 1), set(0..3 * STRETCH, 3).split(2));
+        assert_eq!(thirds.iter().map(Seen::count).collect::<Vec<_>>(), [2 * 2048, 2048]);
+        let mut shared = all.absorb(&thirds[1]);
+        assert_eq!((shared.count(), all.count()), (1367, 3 * 4100 + 2048 - 1367));
+        assert!(!shared.insert(1, 4098) && shared.insert(1, 4101) && shared.insert(0, 3));
     }
 }

@@ -2,11 +2,12 @@
 
 use arrow::array::{Array, BooleanArray};
 use serde::{Deserialize, Serialize};
+use thawline_core::parallel::Portion;
 use thawline_core::table::Change;
 
 use super::seen::Seen;
-use crate::Standing;
 use crate::assemble::Placed;
+use crate::{Partition, Standing};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -19,6 +20,19 @@ pub struct Tally {
     /// Its timestamps are the largest of all rows.
     pub found: Standing,
 }
+
+/// What one task has found of one owner's partitions.
+#[derive(Serialize, Deserialize)]
+pub struct Sighting {
+    pub(crate) task: usize,
+    seen: [Seen; 2],
+    partitions: Vec<(usize, Partition)>,
+    duplicate_rows: u64,
+}
+
+/// The positions of a task's rows that are another's to give.
+#[derive(Serialize, Deserialize)]
+pub struct Repeats([Seen; 2]);
 
 impl Tally {
     pub fn new(wanted: &Standing) -> Self {
@@ -59,6 +73,43 @@ impl Tally {
         let mut kept = vec![true; left_out.first().map(|_| placed.rows())?];
         left_out.into_iter().for_each(|row| kept[row] = false);
         Some(kept.into())
+    }
+
+    /// A sighting for each owner, from a tally of one `portion` of the files.
+    pub fn split(&self, portion: Portion) -> Vec<Sighting> {
+        let [new_rows, old_rows] = self.seen.each_ref().map(|seen| seen.split(portion.count));
+        let sighting = |(owner, seen): (usize, (Seen, Seen))| {
+            let partitions = self.found.partitions.iter().copied().enumerate();
+            Sighting {
+                task: portion.index,
+                seen: seen.into(),
+                partitions: partitions.skip(owner).step_by(portion.count).collect(),
+                duplicate_rows: if owner == 0 { self.found.duplicate_rows } else { 0 },
+            }
+        };
+        new_rows.into_iter().zip(old_rows).enumerate().map(sighting).collect()
+    }
+
+    pub fn absorb(&mut self, sighting: Sighting) -> Repeats {
+        let repeats = [0, 1].map(|kind| self.seen[kind].absorb(&sighting.seen[kind]));
+        self.found.history_rows += sighting.seen[0].count() - repeats[0].count();
+        self.found.duplicate_rows +=
+            sighting.duplicate_rows + repeats[0].count() + repeats[1].count();
+        for (number, sighted) in sighting.partitions {
+            let partition = self.found.partition(number);
+            partition.seam = partition.seam.max(sighted.seam);
+            partition.max_timestamp_ms = partition.max_timestamp_ms.max(sighted.max_timestamp_ms);
+        }
+        Repeats(repeats)
+    }
+
+    pub fn leave_out(&mut self, repeats: &Repeats) {
+        self.seen.iter_mut().zip(&repeats.0).for_each(|(seen, repeats)| _ = seen.absorb(repeats));
+    }
+
+    /// For a tally that counts no more rows.
+    pub fn forget_positions(&mut self) {
+        self.seen = Default::default();
     }
 
     /// The wanted offsets below the seams that have no row.

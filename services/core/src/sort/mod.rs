@@ -11,6 +11,7 @@ mod run;
 mod saved;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use file::RunFile;
 pub use merge::Merge;
 use run::{Run, RunWriter};
 pub use saved::SavedSort;
+pub use transfer::Import;
 
 use crate::Result;
 use crate::memory::{Budget, Share};
@@ -146,6 +148,15 @@ pub struct KeyRange {
     pub end: Option<Vec<u8>>,
 }
 
+impl KeyRange {
+    /// The ranges before, between and after `cuts`. A key is never split.
+    pub fn between(cuts: Vec<Vec<u8>>) -> Vec<Self> {
+        let starts = std::iter::once(Vec::new()).chain(cuts.clone());
+        let ends = cuts.into_iter().map(Some).chain([None]);
+        starts.zip(ends).map(|(start, end)| Self { start, end }).collect()
+    }
+}
+
 #[derive(Default)]
 pub struct Sorted {
     runs: Vec<Run>,
@@ -206,16 +217,15 @@ impl Sorted {
         Ok(true)
     }
 
-    /// Up to `count` ranges of about equal size that cover every key. A key is never split.
-    pub fn ranges(&self, count: usize) -> Vec<KeyRange> {
+    /// Keys that divide the records into up to `count` parts of about equal size.
+    pub fn cuts(&self, count: usize) -> Vec<Vec<u8>> {
         let mut samples: Vec<_> = self.runs.iter().flat_map(Run::sample_keys).collect();
         samples.sort_unstable();
         let count = count.min(samples.len());
-        let mut cuts: Vec<_> = (1..count).map(|i| samples[i * samples.len() / count]).collect();
+        let mut cuts: Vec<_> =
+            (1..count).map(|i| samples[i * samples.len() / count].to_vec()).collect();
         cuts.dedup();
-        let starts = std::iter::once(&[][..]).chain(cuts.iter().copied());
-        let ends = cuts.iter().map(|cut| Some(cut.to_vec())).chain([None]);
-        starts.zip(ends).map(|(start, end)| KeyRange { start: start.to_vec(), end }).collect()
+        cuts
     }
 
     pub fn merge(&self, range: &KeyRange) -> Result<Merge<'_>> {

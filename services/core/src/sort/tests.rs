@@ -34,8 +34,20 @@ fn ranges_of_spilled_runs_give_every_record_in_order() {
                 break;
             }
         }
+        // Then it moves to another machine, whose blocks arrive in any order.
+        let (mut blocks, mut import) = (Vec::new(), Import::default());
+        for range in KeyRange::between(sorted.cuts(5)) {
+            let send = |block| {
+                blocks.push(block);
+                Ok(())
+            };
+            sorted.export(&range, send).unwrap();
+        }
+        blocks.shuffle(&mut random);
+        blocks.iter().for_each(|block| import.add(block, &spill).unwrap());
+        let sorted = import.finish().unwrap();
         let mut merged: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
-        for range in sorted.ranges(7) {
+        for range in KeyRange::between(sorted.cuts(7)) {
             let mut merge = sorted.merge(&range).unwrap();
             if let (Some(first), Some(last)) = (merge.peek(), merged.last()) {
                 assert_ne!(first.key, last.0, "a key was split between ranges");

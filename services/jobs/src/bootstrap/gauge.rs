@@ -8,6 +8,8 @@ use crate::status::Warming;
 
 /// The share of a bootstrap's time that reading usually takes. It only shapes the estimate.
 const READING_SHARE: f64 = 0.5;
+/// The same for fetching and adopting the files.
+const LAST_SHARE: f64 = 0.05;
 
 #[derive(Default)]
 pub enum Phase {
@@ -18,6 +20,8 @@ pub enum Phase {
     Restoring(u64, u64),
     Reading,
     Building(StageProgress),
+    /// The bytes fetched of what a cluster has built, and all of them.
+    Fetching(u64, u64),
 }
 
 #[derive(Default)]
@@ -37,8 +41,8 @@ impl Gauge {
         };
     }
 
-    pub fn restored(&mut self, bytes: u64) {
-        if let Phase::Restoring(done, _) = &mut self.phase {
+    pub fn fetched(&mut self, bytes: u64) {
+        if let Phase::Restoring(done, _) | Phase::Fetching(done, _) = &mut self.phase {
             *done += bytes;
         }
     }
@@ -54,7 +58,10 @@ impl Gauge {
             }
             Phase::Building(StageProgress { stages_done, stages, records_done, records }) => {
                 let built = (stages_done as f64 + ratio(records_done, records)) / stages as f64;
-                ("building state", READING_SHARE + (1.0 - READING_SHARE) * built)
+                ("building state", READING_SHARE + (1.0 - READING_SHARE - LAST_SHARE) * built)
+            }
+            Phase::Fetching(done, total) => {
+                ("fetching state", 1.0 - LAST_SHARE * (1.0 - ratio(done, total)))
             }
         };
         Warming::estimate(phase, self.rows, self.total_rows.max(self.rows), fraction, self.started)

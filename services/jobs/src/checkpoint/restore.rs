@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use thawline_core::{Result, bail};
-use thawline_objects::{Contents, Objects, checksum_of};
+use thawline_objects::{Contents, Objects};
 
 use super::{Checksums, Manifest, Shelf};
 use crate::{Job, stored};
@@ -83,7 +83,7 @@ fn fetch(
     job.gauge.lock().start_restoring(manifest.bytes());
     let held_at = std::cell::Cell::new(Instant::now());
     let report = |bytes| {
-        job.gauge.lock().restored(bytes);
+        job.gauge.lock().fetched(bytes);
         job.control.check_running()
     };
     for file in &manifest.files {
@@ -92,16 +92,7 @@ fn fetch(
         }
         let (path, expected) =
             (staging.join(&file.name), Contents { bytes: file.bytes, checksum: file.checksum });
-        if checksum_of(&path).is_ok_and(|found| found == expected) {
-            fs::File::open(&path)?.sync_all()?;
-            report(file.bytes)?;
-        } else if shelf.objects.download(
-            &shelf.key("files", &file.object),
-            file.bytes,
-            &path,
-            &report,
-        )? != expected
-        {
+        if !shelf.objects.download(&shelf.key("files", &file.object), expected, &path, &report)? {
             shelf.objects.put(&shelf.key("damaged", &file.object), Vec::new())?;
             return Ok(Some(format!("its file {} fails its checksum", file.name)));
         }

@@ -145,7 +145,7 @@ impl Job {
 
     fn table_status(&self, table: &Table, mut standing: Standing, index: usize) -> TableStatus {
         let (ends, is_timed) =
-            (self.freshness.ends(index), time::has_watermark(self, standing.scan));
+            (self.freshness.ends(index), time::has_watermark(&self.plan, standing.scan));
         let count = ends.len().max(standing.partitions.len());
         let partition = |number: usize| {
             let partition = *standing.partition(number);

@@ -39,6 +39,10 @@ impl Plan {
         Zone::parse(&self.time_zone).unwrap_or_default()
     }
 
+    pub fn scan_node(&self, scan: usize) -> NodeId {
+        self.scans().nth(scan).expect("each table has a scan").0
+    }
+
     /// Each source node, and what it reads.
     pub fn scans(&self) -> impl Iterator<Item = (NodeId, &Scan)> {
         self.nodes.iter().enumerate().filter_map(|(id, node)| match &node.step {

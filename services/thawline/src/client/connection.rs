@@ -9,7 +9,7 @@ use reqwest::{Certificate, Method};
 use serde_json::Value as Json;
 use thawline_core::{Error, Result, error};
 
-use crate::config::read_text;
+use thawline::config::read_text;
 
 #[derive(clap::Args)]
 pub struct Arguments {

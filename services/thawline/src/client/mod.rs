@@ -13,7 +13,7 @@ use reqwest::Method;
 use serde_json::{Value as Json, json};
 use thawline_core::{Result, error};
 
-use crate::config::read_text;
+use thawline::config::read_text;
 
 #[derive(clap::Args)]
 pub struct Common {

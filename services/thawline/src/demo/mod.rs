@@ -12,8 +12,9 @@ use reqwest::Method;
 use thawline_core::{Error, Result, error};
 
 use crate::client::{self, Connection};
-use crate::config::{Config, LogFormat};
 use crate::serve;
+use thawline::config::Config;
+use thawline::logging::{self, LogFormat};
 
 const HISTORY_ORDERS: usize = 500_000;
 /// Orders that Kafka has and the lake does not yet.
@@ -34,11 +35,11 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    serve::start_logging(LogFormat::Text, "warn");
+    logging::start(LogFormat::Text, "warn");
     let (runtime, directory) = (serve::runtime()?, tempfile::tempdir()?);
     let _entered = runtime.enter();
     let (interrupted, (stop, stopped)) =
-        (serve::stop_signal()?, tokio::sync::oneshot::channel::<()>());
+        (thawline::stop_signal()?, tokio::sync::oneshot::channel::<()>());
     let config = Config {
         listen: arguments.listen,
         data_dir: directory.path().join("data"),
