@@ -1,22 +1,19 @@
 """Compares whole answers, in any row order, by a row count and a checksum.
 
 Each value becomes a 64-bit word: an integer is itself, a decimal its unscaled value, a string its
-CRC-32, a timestamp its milliseconds. A row's words are chained through SplitMix64, and the rows'
-hashes are summed. Fingerprint.java computes the same inside Flink.
+CRC-32, a date its days, a timestamp its milliseconds. A row's words are chained through SplitMix64,
+and the hashes of an array's items, like those of the answer's rows, are summed. Fingerprint.java
+computes the same inside Flink.
 """
 
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from harness.arrow import to_arrow
-from harness.client import Json
-from harness.sql import physical_columns
+NULL_WORD = 0x6E756C6C6E756C6C
 
 
 class WrongAnswerError(Exception):
@@ -28,61 +25,50 @@ class Fingerprint:
     rows: int
     checksum: int
 
-
-@dataclass(frozen=True)
-class Answer:
-    """The reference result of a query. `sample` is one of its rows, as Thawline's JSON has it."""
-
-    schema: pa.Schema
-    fingerprint: Fingerprint
-    sample: Json
-
-    @staticmethod
-    def from_parquet(path: Path) -> "Answer":
-        rows = pq.read_table(path)
-        sample = rows.slice(len(rows) // 2, 1).cast(_as_served(rows.schema)).to_pylist()[0]
-        return Answer(rows.schema, fingerprint(rows.to_batches()), sample)
-
-    def check(self, system: str, actual: Fingerprint) -> None:
-        if actual != self.fingerprint:
-            raise WrongAnswerError(f"{system} gave {actual}, and DuckDB {self.fingerprint}")
-
-
-def schema_of(columns: list[Json]) -> pa.Schema:
-    """From a view's columns, as a job's status lists them."""
-    declared = ", ".join(f"`{column['name']}` {column['type']}" for column in columns)
-    schema = to_arrow(physical_columns(declared), []).schema
-    millis = pa.timestamp("ms")
-    return pa.schema(f.with_type(millis) if pa.types.is_timestamp(f.type) else f for f in schema)
-
-
-def from_json(rows: list[Json], schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_pylist(rows, _as_served(schema)).cast(schema)
+    def check(self, system: str, actual: "Fingerprint") -> None:
+        if actual != self:
+            raise WrongAnswerError(f"{system} gave {actual}, and DuckDB {self}")
 
 
 def fingerprint(batches: Iterable[pa.RecordBatch]) -> Fingerprint:
     rows = checksum = 0
     for batch in batches:
-        hashes = _word(0)
-        for column in batch.columns:
-            hashes = _mix(pc.add(hashes, _words(column)))
         rows += len(batch)
-        checksum += pc.sum(hashes, min_count=0).as_py()
+        checksum += pc.sum(_chained(batch.columns), min_count=0).as_py()
     return Fingerprint(rows, checksum % 2**64)
 
 
-def _as_served(schema: pa.Schema) -> pa.Schema:
-    """Thawline's JSON has decimals and timestamps as strings."""
-    return pa.schema(f if pa.types.is_integer(f.type) else f.with_type(pa.string()) for f in schema)
+def _chained(columns: Iterable[pa.Array]) -> pa.Array:
+    hashes = _word(0)
+    for column in columns:
+        hashes = _mix(pc.add(hashes, _words(column)))
+    return hashes
 
 
 def _words(column: pa.Array) -> pa.Array:
-    if column.null_count:
-        raise WrongAnswerError("an answer has a NULL, which no benchmark query gives")
-    if pa.types.is_string(column.type):
-        return pa.array(map(zlib.crc32, column.cast(pa.binary()).to_pylist()), pa.uint64())
-    if pa.types.is_decimal(column.type):
-        return column.cast(pa.decimal64(18, column.type.scale)).view(pa.uint64())
+    words = _words_of_values(column)
+    return pc.if_else(column.is_null(), _word(NULL_WORD), words) if column.null_count else words
+
+
+def _words_of_values(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if pa.types.is_string(kind) or pa.types.is_string_view(kind):
+        # Python is called once for each distinct string, and joins repeat most of theirs.
+        encoded = column.cast(pa.binary()).dictionary_encode()
+        checksums = pa.array(map(zlib.crc32, encoded.dictionary.to_pylist()), pa.uint64())
+        return checksums.take(encoded.indices)
+    if pa.types.is_struct(kind):
+        return _chained(column.flatten())
+    if pa.types.is_list(kind):
+        items = pa.concat_arrays([pa.array([0], pa.uint64()), _chained([column.values])])
+        totals = pc.cumulative_sum(items).take(column.offsets)
+        return pc.subtract(totals[1:], totals[:-1])
+    if pa.types.is_decimal(kind):
+        return column.cast(pa.decimal64(18, kind.scale)).view(pa.uint64())
+    if pa.types.is_timestamp(kind):
+        column = column.cast(pa.timestamp("ms"))
+    if pa.types.is_date(kind):
+        column = column.cast(pa.int32())
     return column.cast(pa.int64()).view(pa.uint64())
 
 

@@ -1,49 +1,59 @@
-"""DuckDB writing a query's result once, sorted by key, to Parquet: the limit, and the reference.
-
-Run as a module, this is the child process, which keeps DuckDB's memory apart from ours.
-"""
+"""DuckDB writing a query's result once, sorted by key, to Parquet: the limit, and the reference."""
 
 import json
 import sys
-import time
+from dataclasses import astuple
+from pathlib import Path
 
-from benchmarks.answers import Answer
-from benchmarks.datasets import connect
-from benchmarks.processes import peak_resident_bytes, running
-from benchmarks.report import Measurement, progress
+import pyarrow.parquet as pq
+
+from benchmarks import datasets, duckdb_child, tools
+from benchmarks.answers import Fingerprint, fingerprint
+from benchmarks.duckdb_dialect import translate
+from benchmarks.peer import Peer
+from benchmarks.processes import Command
 from benchmarks.testbed import Testbed
-from benchmarks.workloads import Workload
+from benchmarks.usage import Usage
+from benchmarks.workloads.model import Workload
+from harness.client import Json
+from harness.installs import digest
+
+ANSWERS = tools.BENCH_CACHE / "answers"
 
 
-def run(
-    testbed: Testbed, workload: Workload, sources: dict[str, str], runs: int = 1
-) -> tuple[Measurement, Answer]:
-    """`sources` has a DuckDB query for each table."""
-    progress("DuckDB")
-    tables = ", ".join(f"{name} AS NOT MATERIALIZED ({query})" for name, query in sources.items())
-    query = workload.duckdb_query or workload.query
-    seconds, peak = [], 0
-    with testbed.scratch() as directory:
-        result = directory / "result.parquet"
-        ordered = f"WITH {tables} SELECT * FROM ({query}) ORDER BY {', '.join(workload.key)}"
-        command = [sys.executable, "-m", __name__, f"COPY ({ordered}) TO '{result}'"]
-        for _ in range(runs):
-            with running(command, directory / "duckdb.log") as child:
-                seconds.append(child.report()["seconds"])
-                peak = max(peak, peak_resident_bytes(child.pid))
-        answer = Answer.from_parquet(result)
-    note = f"{answer.fingerprint.rows:,} rows, sorted, to Parquet"
-    return Measurement("DuckDB", seconds, "s", peak_resident_bytes=peak, note=note), answer
+class DuckDb(Peer):
+    needs_warm_up = False
+
+    def command(self, directory: Path) -> Command:
+        return [sys.executable, "-m", duckdb_child.__name__, directory]
+
+    def run(self, system: str, workload: Workload, timeout: float | None) -> Usage:
+        result = self.process()[1] / "result.parquet"
+        usage, _ = self.exchange(json.dumps(_request(workload) | {"result": str(result)}), timeout)
+        if not (saved := _saved_answer(workload)).exists():
+            ANSWERS.mkdir(exist_ok=True)
+            found = fingerprint(pq.ParquetFile(result).iter_batches())
+            saved.write_text(json.dumps(astuple(found)))
+        # A new process each time, so that its peak memory is one query's.
+        self.stop()
+        return usage
 
 
-def _time_statement(statement: str) -> None:
-    with connect() as database:
-        start = time.perf_counter()
-        database.execute(statement)
-        print(json.dumps({"seconds": time.perf_counter() - start}), flush=True)
-    # Stay until the parent has read our peak memory.
-    sys.stdin.read()
+def answer(testbed: Testbed, workload: Workload) -> Fingerprint:
+    if not (saved := _saved_answer(workload)).exists():
+        with DuckDb(testbed) as duckdb:
+            duckdb.run("duckdb", workload, None)
+    return Fingerprint(*json.loads(saved.read_text()))
 
 
-if __name__ == "__main__":
-    _time_statement(sys.argv[1])
+def _request(workload: Workload) -> Json:
+    views = []
+    for table in workload.tables:
+        files = f"{datasets.stored(table).parquet_directory}/*.parquet"
+        views += [f"CREATE VIEW {table.log_name} AS FROM '{files}'", table.view("kafka_offset")]
+    query = translate(workload.duckdb_query or workload.query)
+    return {"views": views, "query": query, "key": workload.key}
+
+
+def _saved_answer(workload: Workload) -> Path:
+    return ANSWERS / f"{digest(json.dumps(_request(workload)))}.json"

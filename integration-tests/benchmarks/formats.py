@@ -3,18 +3,19 @@
 import io
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import fastavro
 from confluent_kafka import Producer
 
-from benchmarks import datasets, duckdb_peer, thawline, workloads
+from benchmarks import datasets, thawline, warming
 from benchmarks.datasets import PARTITIONS, Table
 from benchmarks.report import Measurement, against, progress
-from benchmarks.testbed import THAWLINE, Testbed
-from benchmarks.warm import time_warming
-from benchmarks.workloads import scaled
+from benchmarks.results import THAWLINE
+from benchmarks.testbed import Testbed
+from benchmarks.workloads import state
+from benchmarks.workloads.generators import scaled
 from harness.kafka import Topic
 from harness.registry import Registry
 from harness.serializers import Serializers, avro_record, proto_message
@@ -42,20 +43,21 @@ def formats(testbed: Testbed) -> Iterator[Measurement]:
     if THAWLINE not in testbed.systems:
         return
     records = scaled(5_000_000, testbed.scale)
-    workload = workloads.group_by(records, keys=records // 4)
+    workload = state.group_by(records, keys=records // 4)
     (table,) = workload.tables
-    expected = duckdb_peer.run(testbed, workload, {table.name: table.select()})[1]
     baseline = None
     with testbed.scratch() as directory, Registry(directory) as registry:
         for chosen in _formats(registry):
-            topic = testbed.kafka.topic(table.name, PARTITIONS)
+            topic = Topic(
+                testbed.broker.kafka, testbed.broker.new_topic(table.name), PARTITIONS, {}
+            )
             _produce(topic, table, chosen)
             sql = thawline.script([_ddl(table, topic, chosen, registry)], workload.query)
             if baseline is None:
                 # The first format would otherwise pay for a broker that has compiled nothing yet.
-                time_warming(testbed, "warming up", sql, workload.key, expected, runs=1)
+                warming.warm(replace(testbed, runs=1, checks_answers=False), workload, sql=sql)
             subject = f"Thawline, {records:,} records of {chosen.name}"
-            time = time_warming(testbed, subject, sql, workload.key, expected).time
+            time = warming.warm(testbed, workload, sql=sql).as_measurement(subject)
             yield against(time, baseline, "x the time of json")
             baseline = baseline or time
             topic.delete()

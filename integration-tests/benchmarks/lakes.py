@@ -1,6 +1,7 @@
 """What S3 and equality deletes add to warming the same view from plain local files."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,13 +20,14 @@ from pyiceberg.table import StaticTable, Table
 from pyiceberg.table.update import snapshot as snapshots
 from pyiceberg.typedef import Record
 
-from benchmarks import datasets, duckdb_peer, thawline, workloads
-from benchmarks.answers import Answer
+from benchmarks import datasets, thawline, warming
 from benchmarks.report import Goal, Measurement, against
-from benchmarks.testbed import THAWLINE, Testbed
-from benchmarks.warm import History, time_warming
-from benchmarks.workloads import scaled
-from harness.lake import NAMESPACE, Lake
+from benchmarks.results import THAWLINE
+from benchmarks.testbed import Testbed
+from benchmarks.workloads import state
+from benchmarks.workloads.generators import generate, random_below, scaled
+from benchmarks.workloads.model import Workload
+from harness.lake import CATALOG, NAMESPACE, Lake
 from harness.s3 import S3
 from harness.stores import s3_properties
 
@@ -37,21 +39,20 @@ ROWS_PER_DELETE = 20
 def from_s3(testbed: Testbed) -> Iterator[Measurement]:
     if THAWLINE not in testbed.systems:
         return
-    rows, keys = scaled(20_000_000, testbed.scale), scaled(5_000_000, testbed.scale)
-    history = History(testbed, workloads.group_by(rows, keys))
-    local = history.warm("Thawline, local files").time
+    workload = state.workloads(testbed.scale)["group-by"]
+    local = warming.warm(testbed, workload).as_measurement("Thawline, local files")
     yield local
     with testbed.scratch() as directory, S3(directory / "s3") as s3:
         bucket = s3.bucket()
         lake = Lake(directory / "lake", {"warehouse": bucket.url} | s3_properties(s3))
-        table, files = _empty_copy(history, lake)
+        table, files = _empty_copy(workload, lake)
         uploaded = []
         for file in files:
             path = Path(file.file_path.removeprefix("file://"))
             s3.client.fput_object(bucket.name, path.name, str(path))
             uploaded.append(_parquet(f"{bucket.url}/{path.name}", path))
         _commit(table, uploaded)
-        remote = _warm(history, "Thawline, from S3", lake, history.answer)
+        remote = _warm(testbed, workload, lake, "Thawline, from S3")
     yield against(remote, local, "x the local time")
 
 
@@ -59,42 +60,56 @@ def equality_deletes(testbed: Testbed) -> Iterator[Measurement]:
     if THAWLINE not in testbed.systems:
         return
     count = scaled(1_000_000, testbed.scale)
-    history = History(testbed, workloads.scan(count * ROWS_PER_DELETE))
-    plain = history.warm("Thawline, no deletes").time
+    workload = _scan(count * ROWS_PER_DELETE)
+    plain = warming.warm(testbed, workload).as_measurement("Thawline, no deletes")
     yield plain
-    (stored,) = history.tables
-    rows = f"FROM '{stored.parquet_directory}/*.parquet'"
+    rows = f"FROM '{datasets.stored(workload.tables[0]).parquet_directory}/*.parquet'"
     # Each partition's last row stays, so the seam does not move.
     doomed = f"kafka_offset % {ROWS_PER_DELETE} = 1"
-    _, answer = duckdb_peer.run(
-        testbed, history.workload, {stored.table.name: f"{rows} WHERE NOT {doomed}"}
-    )
+    survivors = workload.query.replace("FROM payments", f"{rows} WHERE NOT {doomed}")
+    workload = replace(workload, duckdb_query=survivors)
     with datasets.connect() as database:
         keys = database.sql(f"SELECT payment_id {rows} WHERE {doomed}").to_arrow_table()
     with testbed.scratch() as directory:
         lake = Lake(directory / "lake")
-        table, files = _empty_copy(history, lake)
+        table, files = _empty_copy(workload, lake)
         _commit(table, files)
         _delete(table, keys, directory)
-        deleted = _warm(history, f"Thawline, {len(keys):,} equality deletes", lake, answer)
+        deleted = _warm(testbed, workload, lake, f"Thawline, {len(keys):,} equality deletes")
     yield against(deleted, plain, "x the time without", DELETES_OVER_NONE)
 
 
-def _empty_copy(history: History, lake: Lake) -> tuple[Table, list[DataFile]]:
+def _scan(rows: int) -> Workload:
+    """So few groups that reading is nearly all of the work. Each `payment_id` occurs once."""
+    payments = datasets.Table(
+        "payments",
+        "payment_id BIGINT, shop_id BIGINT, cents BIGINT",
+        generate(
+            rows,
+            payment_id=f"{random_below('payment', 2**30)} * {rows} + seq",
+            shop_id=random_below("shop", 1000),
+            cents=random_below("cents", 100_000),
+        ),
+    )
+    query = """
+        SELECT shop_id, COUNT(*) AS payments, SUM(cents) AS total FROM payments GROUP BY shop_id"""
+    return Workload([payments], query)
+
+
+def _empty_copy(workload: Workload, lake: Lake) -> tuple[Table, list[DataFile]]:
     """A table in `lake` with the schema of the cached one, and the latter's files."""
-    (stored,) = history.tables
-    cached = StaticTable.from_metadata(stored.metadata_location)
-    table = lake.catalog.create_table((NAMESPACE, stored.table.name), cached.schema())
+    (source,) = workload.tables
+    cached = StaticTable.from_metadata(datasets.stored(source).metadata_location)
+    table = lake.catalog.create_table((NAMESPACE, source.name), cached.schema())
     return table, [task.file for task in cached.scan().plan_files()]
 
 
-def _warm(history: History, subject: str, lake: Lake, answer: Answer) -> Measurement:
-    testbed, workload, (stored,) = history.testbed, history.workload, history.tables
-    topic = testbed.filled_topic(stored.table.name, stored.rows)
-    name = f"lake.{NAMESPACE}.{stored.table.name}"
-    definitions = [lake.ddl(), thawline.table_ddl(stored.table, testbed.kafka.address, topic, name)]
-    sql = thawline.script(definitions, workload.query)
-    return time_warming(testbed, subject, sql, workload.key, answer).time
+def _warm(testbed: Testbed, workload: Workload, lake: Lake, subject: str) -> Measurement:
+    broker, (source,) = testbed.broker, workload.tables
+    history = f"{CATALOG}.{NAMESPACE}.{source.name}"
+    ddl = thawline.hybrid_table(source, broker.address, broker.seam_topic(source), history)
+    sql = thawline.script([lake.ddl(), ddl], workload.query)
+    return warming.warm(testbed, workload, sql=sql).as_measurement(subject)
 
 
 def _parquet(location: str, path: Path, equality_ids: list[int] | None = None) -> DataFile:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks import tools
+from benchmarks.broker import loadgen
 from benchmarks.processes import output_of, running
 from benchmarks.report import Goal, Measurement, number, progress
-from benchmarks.testbed import Testbed, loadgen
-from benchmarks.workloads import scaled
+from benchmarks.testbed import Testbed
+from benchmarks.workloads.generators import scaled
 
 KEY = "<key>"
 CONNECTIONS = 64
@@ -81,7 +82,7 @@ def latency(
         "count": account_count(testbed),
     }
     if store.topic:
-        flags |= testbed.topic_flags(store.topic)
+        flags |= testbed.broker.topic_flags(store.topic)
     # The first round warms the write paths, the broker's too, and is not counted.
     for seconds in (THROUGHPUT_SECONDS, LATENCY_SECONDS):
         flags["duration"] = f"{seconds}s"

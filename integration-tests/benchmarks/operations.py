@@ -7,18 +7,18 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import datasets, thawline, workloads
+from benchmarks import duckdb_peer, thawline
 from benchmarks.answers import WrongAnswerError
-from benchmarks.backlog import answer_after
 from benchmarks.datasets import Table
 from benchmarks.processes import MIB
 from benchmarks.report import Goal, Measurement, against, progress
-from benchmarks.testbed import THAWLINE, Testbed
-from benchmarks.workloads import scaled
+from benchmarks.results import THAWLINE
+from benchmarks.testbed import Testbed
+from benchmarks.workloads import state
+from benchmarks.workloads.generators import scaled
 from harness.client import Json
 from harness.fleet import metric
 from harness.job import Job
-from harness.lake import CATALOG, NAMESPACE, Lake
 from harness.s3 import S3
 from harness.server import Server
 from harness.waiting import wait_until
@@ -42,22 +42,19 @@ def _restarts(testbed: Testbed, rows: int) -> Iterator[Measurement]:
     table = Table("documents", "id BIGINT", f"SELECT seq, seq AS id FROM range({rows}) AS n(seq)")
     body = ", ".join(f"SHA256(CONCAT('{salt}', CAST(id AS STRING)))" for salt in SALTS)
     query = f"SELECT id, COUNT(*) AS copies, CONCAT({body}) AS body FROM documents GROUP BY id"
-    topic = testbed.filled_topic(table.name, rows)
+    topic = testbed.broker.new_topic(table.name)
+    testbed.broker.fill(topic, rows)
     with testbed.scratch() as directory, thawline.serve(directory) as job:
-        lake = Lake(directory / "lake")
-        location = datasets.stored(table).metadata_location
-        lake.catalog.register_table((NAMESPACE, table.name), location)
-        history = f"{CATALOG}.{NAMESPACE}.{table.name}"
-        ddl = thawline.table_ddl(table, testbed.kafka.address, topic, history)
-        thawline.submit(job, thawline.script([lake.ddl(), ddl], query))
+        ddl = thawline.hybrid_table(table, testbed.broker.address, topic)
+        thawline.submit(job, thawline.script([ddl], query))
         copies = 1
         for how, stop in (("kill -9", job.server.kill), ("SIGTERM", job.server.terminate)):
             seconds = []
             for _ in range(testbed.runs):
                 thawline.await_rows(job, _limit=1)
-                testbed.produce(topic, table, range(live))
+                testbed.broker.produce(topic, table, range(live))
                 copies += 1
-                thawline.await_rows(job, _limit=1, _wait_for=testbed.last_positions(topic))
+                thawline.await_rows(job, _limit=1, _wait_for=testbed.broker.last_positions(topic))
                 stop()
                 seconds.append(_seconds_to_first_lookup(job, random.randrange(live), copies))
             subject = f"Thawline, {rows:,} rows, after {how}"
@@ -90,10 +87,12 @@ def checkpoint(testbed: Testbed) -> Iterator[Measurement]:
         return
     backlog = scaled(5_000_000, testbed.scale)
     total = (1 + testbed.runs) * backlog
-    workload = workloads.group_by(total + SMALL_CHANGE_RECORDS, keys=backlog)
+    workload = state.group_by(total + SMALL_CHANGE_RECORDS, keys=backlog)
     (table,) = workload.tables
-    topic = testbed.new_topic(table.name)
-    sql = thawline.script([thawline.table_ddl(table, testbed.kafka.address, topic)], workload.query)
+    topic = testbed.broker.new_topic(table.name)
+    sql = thawline.script(
+        [thawline.kafka_table(table, testbed.broker.address, topic)], workload.query
+    )
 
     with testbed.scratch() as directory, S3(directory / "s3") as s3:
         contenders = [
@@ -101,21 +100,21 @@ def checkpoint(testbed: Testbed) -> Iterator[Measurement]:
             _Contender("to a directory", directory / "file", (directory / "store").as_uri()),
             _Contender("to MinIO", directory / "minio", s3.bucket().url, s3.environment()),
         ]
-        testbed.produce(topic, table, range(backlog))
+        testbed.broker.produce(topic, table, range(backlog))
         for contender in contenders:
             contender.warm(sql)
         for first in range(backlog, total, backlog):
-            testbed.produce(topic, table, range(first, first + backlog))
+            testbed.broker.produce(topic, table, range(first, first + backlog))
             for contender in contenders:
-                contender.ingest(backlog, testbed.last_positions(topic))
+                contender.ingest(backlog, testbed.broker.last_positions(topic))
 
-        testbed.produce(topic, table, range(total, total + SMALL_CHANGE_RECORDS))
-        expected = answer_after(testbed, workload, total + SMALL_CHANGE_RECORDS)
+        testbed.broker.produce(topic, table, range(total, total + SMALL_CHANGE_RECORDS))
+        expected = duckdb_peer.answer(testbed, workload)
         baseline = None
         for contender in contenders:
             with contender.job.server:
                 contender.job.resume()
-                thawline.await_rows(contender.job, _wait_for=testbed.last_positions(topic))
+                thawline.await_rows(contender.job, _wait_for=testbed.broker.last_positions(topic))
                 note = contender.describe_uploads() if baseline else ""
                 thawline.check_view(contender.job, expected)
             rate = Measurement(contender.subject, contender.rates, "records/s", note=note)

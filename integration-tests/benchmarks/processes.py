@@ -1,7 +1,7 @@
-"""Child processes: their lifetime, their reports and their memory."""
+"""Child processes: their lifetime, and the lines that they exchange with us."""
 
 import json
-import re
+import select
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,12 +20,20 @@ class Child:
         self._log = log
         self.pid = process.pid
 
-    def report(self) -> Json:
-        """Wait for the JSON object that the child prints as its first line."""
+    def tell(self, line: str) -> None:
+        print(line, file=self._process.stdin, flush=True)
+
+    def line(self, timeout: float | None = None) -> str:
         assert self._process.stdout
+        if not select.select([self._process.stdout], [], [], timeout)[0]:
+            raise TimeoutError
         if not (line := self._process.stdout.readline()):
             raise self._failure()
-        report: Json = json.loads(line)
+        return str(line)
+
+    def report(self, timeout: float | None = None) -> Json:
+        """Wait for the JSON object that the child prints as its next line."""
+        report: Json = json.loads(self.line(timeout))
         return report
 
     def check_alive(self) -> None:
@@ -39,13 +47,15 @@ class Child:
 
 
 @contextmanager
-def running(command: Command, log: Path) -> Iterator[Child]:
+def running(
+    command: Command, log: Path, environment: dict[str, str] | None = None
+) -> Iterator[Child]:
     """Run a command until the block ends."""
     with (
         log.open("w") as errors,
         subprocess.Popen(
             command,
-            env=child_environment(),
+            env=child_environment(environment),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
@@ -60,10 +70,3 @@ def running(command: Command, log: Path) -> Iterator[Child]:
 
 def output_of(command: Command) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-
-def peak_resident_bytes(pid: int) -> int:
-    """The kernel's high-water mark. Unlike rusage's, it leaves out the parent's size at fork."""
-    match = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert match, f"process {pid} has exited"
-    return int(match[1]) * 1024

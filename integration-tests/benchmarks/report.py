@@ -3,8 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from benchmarks.processes import MIB
@@ -15,6 +14,9 @@ from harness.client import Json
 class Goal:
     relation: Literal["at least", "at most"]
     bound: float
+
+    def __str__(self) -> str:
+        return f"{self.relation} {number(self.bound)}"
 
     def is_met_by(self, value: float) -> bool:
         return value >= self.bound if self.relation == "at least" else value <= self.bound
@@ -49,8 +51,11 @@ class Measurement:
         judged = self.ratio.value if self.ratio else self.median
         return self.goal.is_met_by(judged) if self.goal else None
 
-    def as_json(self) -> Json:
-        return asdict(self) | {"median": self.median, "goal_is_met": self.goal_is_met}
+    @staticmethod
+    def from_json(fields: Json) -> "Measurement":
+        ratio, goal = fields["ratio"], fields["goal"]
+        nested: Json = {"ratio": ratio and Ratio(**ratio), "goal": goal and Goal(**goal)}
+        return Measurement(**fields | nested)
 
 
 def against(
@@ -68,9 +73,13 @@ def against(
 
 def markdown(results: dict[str, list[Measurement]]) -> str:
     header = ["Benchmark", "What", "Median", "Range", "Ratio", "Goal", "Peak memory", "Notes"]
-    lines: list[Iterable[str]] = [header, ["---"] * len(header)]
-    lines += ([name, *_cells(m)] for name, measurements in results.items() for m in measurements)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return table([header, *([name, *_cells(m)] for name, rows in results.items() for m in rows)])
+
+
+def table(lines: list[list[str]]) -> str:
+    """The first line is the header."""
+    ruled = [lines[0], ["---"] * len(lines[0]), *lines[1:]]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in ruled)
 
 
 def progress(message: str) -> None:
@@ -88,7 +97,7 @@ def _cells(m: Measurement) -> list[str]:
         f"{number(m.median)} {m.unit}",
         f"{number(min(m.samples))} to {number(max(m.samples))}" if len(m.samples) > 1 else "",
         f"{number(m.ratio.value)} {m.ratio.meaning}" if m.ratio else "",
-        f"{m.goal.relation} {number(m.goal.bound)}: {verdict}" if m.goal else "",
+        f"{m.goal}: {verdict}" if m.goal else "",
         f"{m.peak_resident_bytes / MIB:,.0f} MiB" if m.peak_resident_bytes else "",
         m.note,
     ]

@@ -12,12 +12,15 @@ from urllib.parse import urlsplit
 
 from benchmarks import load, serving_peers, thawline
 from benchmarks.answers import WrongAnswerError
+from benchmarks.broker import loadgen
 from benchmarks.datasets import Table
 from benchmarks.load import KEY, Request, Store
-from benchmarks.processes import output_of, peak_resident_bytes
+from benchmarks.processes import output_of
 from benchmarks.report import Goal, Measurement, against, progress
-from benchmarks.testbed import THAWLINE, Testbed, loadgen
+from benchmarks.results import THAWLINE
+from benchmarks.testbed import Testbed
 from benchmarks.thawline import JOB, VIEW
+from benchmarks.usage import peak_resident_bytes
 from harness.client import Json
 from harness.job import Job
 
@@ -73,8 +76,8 @@ def _seeded_topic(testbed: Testbed) -> str:
     """Each system gets its own, so that none has another's updates left to read."""
     accounts = load.account_count(testbed)
     progress(f"producing {accounts:,} accounts")
-    topic = testbed.new_topic(ACCOUNTS.name)
-    output_of(loadgen("seed", **testbed.topic_flags(topic), count=accounts))
+    topic = testbed.broker.new_topic(ACCOUNTS.name)
+    output_of(loadgen("seed", **testbed.broker.topic_flags(topic), count=accounts))
     return topic
 
 
@@ -82,10 +85,10 @@ def _thawline(testbed: Testbed) -> Generator[Measurement, None, Measurement]:
     """Return the throughput of lookups when the state fits the cache."""
     topic = _seeded_topic(testbed)
     admin_key = f"bench:{secrets.token_hex(16)}"
-    table = thawline.table_ddl(ACCOUNTS, testbed.kafka.address, topic)
+    table = thawline.kafka_table(ACCOUNTS, testbed.broker.address, topic)
 
     def ready(job: Job, name: str) -> Store:
-        thawline.await_rows(job, _limit=1, _wait_for=testbed.last_positions(topic))
+        thawline.await_rows(job, _limit=1, _wait_for=testbed.broker.last_positions(topic))
         return Store(name, job.server.url, LOOKUP, topic, f"Bearer {admin_key}")
 
     with testbed.scratch() as directory:
@@ -105,7 +108,7 @@ def _thawline(testbed: Testbed) -> Generator[Measurement, None, Measurement]:
                 yield against(rate, lookups, "x key lookups", goal)
             yield from load.latency(testbed, store, LOOKUP_P99_MS, FRESHNESS_P99_MS)
 
-        with thawline.serve(directory, SMALL_MEMORY_MIB, admin_key) as job:
+        with thawline.serve(directory, thawline.memory_flags(SMALL_MEMORY_MIB), admin_key) as job:
             store = ready(job, f"Thawline, --memory {SMALL_MEMORY_MIB}MiB")
             yield against(_lookups(testbed, job, store), lookups, "x the rate in memory")
             yield from load.latency(testbed, store)

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks import load, tools
+from benchmarks.broker import loadgen
 from benchmarks.datasets import PARTITIONS
 from benchmarks.load import KEY, Request, Store
-from benchmarks.processes import Child, output_of, peak_resident_bytes, running
+from benchmarks.processes import Child, output_of, running
 from benchmarks.report import Measurement, progress
-from benchmarks.testbed import Testbed, loadgen
+from benchmarks.testbed import Testbed
+from benchmarks.usage import peak_resident_bytes
 from harness.client import Client
 from harness.environment import LOOPBACK, free_ports
 from harness.waiting import wait_until
@@ -27,7 +29,7 @@ def kafka_streams(testbed: Testbed, topic: str) -> list[Measurement]:
     store = Store("Kafka Streams", f"http://{LOOPBACK}:{port}", Request(f"/accounts/{KEY}"), topic)
     with testbed.scratch() as directory:
         java = [tools.program("java", "default-jdk-headless"), "-Xms1g", "-Xmx1g", "-cp", classpath]
-        arguments = [testbed.kafka.address, topic, str(PARTITIONS), str(directory), str(port)]
+        arguments = [testbed.broker.address, topic, str(PARTITIONS), str(directory), str(port)]
         command = [*java, f"-Djava.io.tmpdir={directory}", "thawline.bench.AccountServer"]
         with running(command + arguments, directory / "streams.log") as server:
             _await_last_accounts(server, store, load.account_count(testbed))

@@ -1,63 +1,78 @@
 """Drives Thawline as a user would: writes the script, submits it, and reads the view."""
 
-import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from benchmarks.answers import (
-    Answer,
-    Fingerprint,
-    WrongAnswerError,
-    fingerprint,
-    from_json,
-    schema_of,
-)
+from benchmarks import datasets
+from benchmarks.answers import Fingerprint, fingerprint
+from benchmarks.broker import Broker
 from benchmarks.datasets import Table
 from benchmarks.processes import MIB
+from benchmarks.usage import disk_bytes
+from benchmarks.workloads.model import Workload
 from harness.client import Json
 from harness.job import PAGE_ROWS_MAX, WAIT_SLICE_MS, Job
 from harness.server import Server
 from harness.sql import with_clause
-from harness.waiting import wait_until
 
 JOB = "bench"
 VIEW = "answer"
-DEFAULT_MEMORY_MIB = 4096
 WARM_TIMEOUT_SECONDS = 3600
 
 
-def table_ddl(table: Table, brokers: str, topic: str, history: str | None = None) -> str:
+def kafka_table(table: Table, brokers: str, topic: str, extra: dict[str, str] | None = None) -> str:
+    """The table's DDL and its view, which Flink takes too."""
     columns = table.columns
     options = {"connector": "kafka", "format": "json"}
+    if table.event_time:
+        columns += f", {table.event_time.watermark}"
     if table.primary_key:
         columns += f", PRIMARY KEY ({table.primary_key}) NOT ENFORCED"
         options = {"connector": "upsert-kafka", "key.format": "json", "value.format": "json"}
-    options |= {"topic": topic, "properties.bootstrap.servers": brokers}
-    if history:
-        options |= {
-            "history.table": history,
-            "history.partition-column": "kafka_partition",
-            "history.offset-column": "kafka_offset",
-        }
-    return f"CREATE TABLE {table.name} ({columns}) {with_clause(options)};"
+    options |= {"topic": topic, "properties.bootstrap.servers": brokers} | (extra or {})
+    return f"CREATE TABLE {table.log_name} ({columns}) {with_clause(options)};\n{table.view()};"
+
+
+def hybrid_table(table: Table, brokers: str, topic: str, history: str | None = None) -> str:
+    """Its history is the cached Iceberg table, unless another is named."""
+    options = {
+        "history.table": history or datasets.stored(table).metadata_location,
+        "history.partition-column": "kafka_partition",
+        "history.offset-column": "kafka_offset",
+    }
+    return kafka_table(table, brokers, topic, options)
 
 
 def script(definitions: list[str], query: str) -> str:
     return "\n".join([*definitions, f"CREATE MATERIALIZED VIEW {VIEW} AS {query};"])
 
 
+def lake_script(broker: Broker, workload: Workload) -> str:
+    tables = [hybrid_table(t, broker.address, broker.seam_topic(t)) for t in workload.tables]
+    return script(tables, workload.query)
+
+
+def kafka_script(broker: Broker, workload: Workload, topic_of: Callable[[Table], str]) -> str:
+    tables = [kafka_table(t, broker.address, topic_of(t)) for t in workload.tables]
+    return script(tables, workload.query)
+
+
+def memory_flags(mib: int) -> list[str]:
+    return ["--memory", f"{mib}MiB"]
+
+
 @contextmanager
 def serve(
-    directory: Path, memory_mib: int = DEFAULT_MEMORY_MIB, admin_key: str | None = None
+    directory: Path, flags: Sequence[str] = (), admin_key: str | None = None
 ) -> Iterator[Job]:
     """Start a server, and give a handle for its one job, which may be yet to submit."""
     environment = {"THAWLINE_ADMIN_KEY": admin_key} if admin_key else {}
-    with Server(directory, ["--memory", f"{memory_mib}MiB"], environment) as server:
+    with Server(directory, flags, environment) as server:
         try:
             yield Job(server, JOB)
         except Exception as error:
@@ -70,62 +85,37 @@ def submit(job: Job, sql: str) -> None:
 
 
 def await_rows(job: Job, **query: Any) -> list[Json]:
-    """The first answer that is not a refusal to answer yet. It is seen at most 50 ms late."""
-
-    def answer() -> Json | None:
-        response = job.read(VIEW, _timeout_ms=WAIT_SLICE_MS, **query)
-        if response.status != 503:
-            return response.json()
+    """The first answer that is not a refusal to answer yet. It is seen 2% or 50 ms late at most."""
+    start = time.monotonic()
+    while (response := job.read(VIEW, _timeout_ms=WAIT_SLICE_MS, **query)).status == 503:
         if (status := job.status())["state"] == "failed":
             raise RuntimeError(f"the job failed: {status['error']}")
-        return None
-
-    rows: list[Json] = wait_until(answer, "the view to answer", WARM_TIMEOUT_SECONDS)["rows"]
+        if (waited := time.monotonic() - start) > WARM_TIMEOUT_SECONDS:
+            raise TimeoutError(f"the view did not answer in {WARM_TIMEOUT_SECONDS} s")
+        time.sleep(min(max(0.005, waited / 50), 0.05))
+    rows: list[Json] = response.json()["rows"]
     return rows
 
 
-def seconds_to_warm(job: Job, sql: str, key: list[str], expected: Answer) -> float:
-    """From the submit to the first lookup that is answered, which must be right."""
-    # Writing back what the set-up left in the page cache is not the job's cost.
-    os.sync()
-    start = time.perf_counter()
-    submit(job, sql)
-    rows = await_rows(job, **{column: expected.sample[column] for column in key})
-    seconds = time.perf_counter() - start
-    if rows != [expected.sample]:
-        raise WrongAnswerError(f"the first lookup gave {rows}, and DuckDB {expected.sample}")
-    return seconds
-
-
-def check_view(job: Job, expected: Answer) -> None:
-    expected.check("Thawline", fingerprint(_pages(job, expected.schema)))
-
-
-def view_fingerprint(job: Job) -> Fingerprint:
-    return fingerprint(_pages(job, schema_of(job.view(VIEW)["columns"])))
+def check_view(job: Job, expected: Fingerprint) -> None:
+    expected.check("Thawline", fingerprint(_batches(job)))
 
 
 def state_bytes(job: Job) -> int:
     return sum(operator["bytes"] for operator in job.status()["operators"])
 
 
-def disk_bytes(job: Job) -> int:
-    total = 0
-    for path in job.server.data_dir.rglob("*"):
-        # A compaction may delete a file at any moment.
-        with suppress(FileNotFoundError):
-            total += path.stat().st_size
-    return total
-
-
 def describe_state(job: Job) -> str:
-    return f"state {state_bytes(job) / MIB:,.0f} MiB, on disk {disk_bytes(job) / MIB:,.0f} MiB"
+    on_disk = disk_bytes(job.server.data_dir)
+    return f"state {state_bytes(job) / MIB:,.0f} MiB, on disk {on_disk / MIB:,.0f} MiB"
 
 
-def _pages(job: Job, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _batches(job: Job) -> Iterator[pa.RecordBatch]:
+    client = job.server.client.with_headers(Accept="application/vnd.apache.arrow.stream")
     cursor = None
     while True:
-        page = job.read(VIEW, _limit=PAGE_ROWS_MAX, _cursor=cursor).json()
-        yield from_json(page["rows"], schema)
-        if (cursor := page["next_cursor"]) is None:
+        page = client.get(f"{job.path}/views/{VIEW}/rows", _limit=PAGE_ROWS_MAX, _cursor=cursor)
+        assert page.status == 200, page.text
+        yield from pa.ipc.open_stream(page.body).read_all().combine_chunks().to_batches()
+        if not (cursor := page.headers["Thawline-Next-Cursor"]):
             return

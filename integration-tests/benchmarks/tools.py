@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from harness.environment import CACHE
+from harness.installs import digest
 
 SOURCES = Path(__file__).parent
 BENCH_CACHE = CACHE / "bench"
@@ -27,7 +28,11 @@ def program(name: str, debian_package: str) -> str:
 
 @cache
 def loadgen() -> Path:
-    binary = BENCH_CACHE / "loadgen"
+    # Named for its sources, since another checkout may share the cache.
+    sources = sorted((SOURCES / "loadgen").iterdir())
+    binary = BENCH_CACHE / f"loadgen-{digest(*map(Path.read_text, sources))}"
+    if binary.exists():
+        return binary
     # Debian 12's Go is too old to fetch the toolchain that go.mod names.
     if not shutil.which("go"):
         raise RuntimeError("Go 1.21 or later is needed to build the load generator")
@@ -38,6 +43,12 @@ def loadgen() -> Path:
 def tpchgen() -> Path:
     venv = BENCH_CACHE / f"tpchgen-cli-{TPCHGEN_VERSION}"
     return _from_pypi(venv, f"tpchgen-cli=={TPCHGEN_VERSION}", "bin/tpchgen-cli")
+
+
+def java(classpath: str, temporary: Path) -> list[str]:
+    """A JVM set for throughput."""
+    options = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", f"-Djava.io.tmpdir={temporary}"]
+    return [program("java", "default-jdk-headless"), *options, "-cp", classpath]
 
 
 def flink_classpath() -> str:

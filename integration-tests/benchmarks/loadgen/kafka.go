@@ -61,7 +61,7 @@ func fill(o options) (any, error) {
 	return nil, topic.flush()
 }
 
-// produce makes a record of each line of standard input.
+// produce makes a record of each line of standard input: a value, or a key, a tab and a value.
 func produce(o options) (any, error) {
 	topic, err := openTopic(o)
 	if err != nil {
@@ -69,7 +69,11 @@ func produce(o options) (any, error) {
 	}
 	lines := bufio.NewScanner(bufio.NewReaderSize(os.Stdin, 1<<20))
 	for number := int64(0); lines.Scan(); number++ {
-		topic.send(number, nil, bytes.Clone(lines.Bytes()))
+		key, value, hasKey := bytes.Cut(bytes.Clone(lines.Bytes()), []byte("\t"))
+		if !hasKey {
+			key, value = nil, key
+		}
+		topic.send(number, key, value)
 	}
 	if err := lines.Err(); err != nil {
 		return nil, err

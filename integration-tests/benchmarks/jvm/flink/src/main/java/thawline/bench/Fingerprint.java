@@ -2,6 +2,7 @@ package thawline.bench;
 
 import java.math.BigDecimal;
 import java.nio.charset.StandardCharsets;
+import java.time.LocalDate;
 import java.time.LocalDateTime;
 import java.time.ZoneOffset;
 import java.util.zip.CRC32;
@@ -21,6 +22,7 @@ import org.apache.flink.util.Collector;
 final class Fingerprint extends RichFlatMapFunction<Row, Void> {
   static final String ROWS = "rows";
   static final String CHECKSUM = "checksum";
+  private static final long NULL_WORD = 0x6E756C6C6E756C6CL;
   private static final long serialVersionUID = 1;
 
   private final LongCounter rows = new LongCounter();
@@ -34,14 +36,10 @@ final class Fingerprint extends RichFlatMapFunction<Row, Void> {
 
   @Override
   public void flatMap(Row row, Collector<Void> nothing) {
-    long hash = 0;
-    for (int column = 0; column < row.getArity(); column++) {
-      hash = mix(hash + word(row.getField(column)));
-    }
     RowKind kind = row.getKind();
     long weight = kind == RowKind.INSERT || kind == RowKind.UPDATE_AFTER ? 1 : -1;
     rows.add(weight);
-    checksum.add(weight * hash);
+    checksum.add(weight * word(row));
   }
 
   private static long word(Object value) {
@@ -58,6 +56,26 @@ final class Fingerprint extends RichFlatMapFunction<Row, Void> {
       CRC32 crc = new CRC32();
       crc.update(text.getBytes(StandardCharsets.UTF_8));
       return crc.getValue();
+    }
+    if (value instanceof LocalDate date) {
+      return date.toEpochDay();
+    }
+    if (value instanceof Row row) {
+      long hash = 0;
+      for (int column = 0; column < row.getArity(); column++) {
+        hash = mix(hash + word(row.getField(column)));
+      }
+      return hash;
+    }
+    if (value instanceof Object[] items) {
+      long sum = 0;
+      for (Object item : items) {
+        sum += mix(word(item));
+      }
+      return sum;
+    }
+    if (value == null) {
+      return NULL_WORD;
     }
     throw new IllegalArgumentException("no fingerprint is defined for " + value);
   }

@@ -1,9 +1,11 @@
 package thawline.bench;
 
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
 import java.io.PrintStream;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
 import org.apache.flink.api.common.JobExecutionResult;
@@ -19,28 +21,53 @@ import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
 import org.apache.flink.table.connector.ChangelogMode;
 
 /**
- * Runs one query over bounded input, and prints its time and its answer's fingerprint as JSON.
+ * Runs queries over bounded input on one cluster, in the exchange that peer.py describes.
  *
- * <p>Usage: {@code FlinkQuery SCRIPT [OPTION=VALUE...]}, where the script's last statement is the
- * query. Starting the cluster and planning are not timed. The process then stays until it is
- * stopped or its input closes, so that its peak memory can be read.
+ * <p>The arguments are the cluster's {@code OPTION=VALUE}s. A request is a script's path, a tab, and
+ * the job's own options between tabs. The script's last statement is the query. The report has its
+ * answer's fingerprint.
  */
 public final class FlinkQuery {
   private FlinkQuery() {}
 
   public static void main(String[] args) {
-    // Flink logs to standard output, which has to hold the report alone.
-    PrintStream report = System.out;
+    // Flink logs to standard output, which has to hold the reports alone.
+    PrintStream reports = System.out;
     System.setOut(System.err);
     try {
-      Configuration options = options(Arrays.copyOfRange(args, 1, args.length));
-      report.println(run(Files.readString(Path.of(args[0])), options));
-      System.in.read();
+      serve(options(args), reports);
       System.exit(0);
     } catch (Throwable failure) {
       // The cluster's threads would keep the process alive.
       failure.printStackTrace();
       System.exit(1);
+    }
+  }
+
+  private static void serve(Configuration shared, PrintStream reports) throws Exception {
+    MiniCluster cluster =
+        new MiniCluster(
+            new MiniClusterConfiguration.Builder()
+                .setConfiguration(shared)
+                .setNumSlotsPerTaskManager(shared.get(TaskManagerOptions.NUM_TASK_SLOTS))
+                .build());
+    cluster.start();
+    var requests = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    for (String line = requests.readLine(); line != null; line = requests.readLine()) {
+      String[] request = line.split("\t", 2);
+      Configuration options = new Configuration(shared);
+      options.addAll(options(request[1].split("\t")));
+      JobGraph job = plan(Files.readString(Path.of(request[0])).split(";\n"), options);
+      // The last query's garbage is not this one's cost.
+      System.gc();
+      reports.println("{}");
+      requests.readLine();
+      JobExecutionResult result = cluster.executeJobBlocking(job);
+      reports.println(
+          String.format(
+              "{\"rows\": %s, \"checksum\": %s}",
+              result.<Long>getAccumulatorResult(Fingerprint.ROWS),
+              Long.toUnsignedString(result.<Long>getAccumulatorResult(Fingerprint.CHECKSUM))));
     }
   }
 
@@ -51,27 +78,6 @@ public final class FlinkQuery {
       options.put(parts[0], parts[1]);
     }
     return Configuration.fromMap(options);
-  }
-
-  private static String run(String script, Configuration options) throws Exception {
-    JobGraph job = plan(script.split(";\n"), options);
-    MiniCluster cluster =
-        new MiniCluster(
-            new MiniClusterConfiguration.Builder()
-                .setConfiguration(options)
-                .setNumSlotsPerTaskManager(options.get(TaskManagerOptions.NUM_TASK_SLOTS))
-                .build());
-    cluster.start();
-
-    long start = System.nanoTime();
-    JobExecutionResult result = cluster.executeJobBlocking(job);
-    double seconds = (System.nanoTime() - start) / 1e9;
-
-    return String.format(
-        "{\"seconds\": %s, \"rows\": %s, \"checksum\": %s}",
-        seconds,
-        result.<Long>getAccumulatorResult(Fingerprint.ROWS),
-        Long.toUnsignedString(result.<Long>getAccumulatorResult(Fingerprint.CHECKSUM)));
   }
 
   private static JobGraph plan(String[] statements, Configuration options) {

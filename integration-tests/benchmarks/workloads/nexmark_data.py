@@ -4,14 +4,12 @@ Of every 50 events one is a person, three are auctions and 46 are bids. There is
 millisecond, so no two tie and every query has one right answer.
 """
 
-from benchmarks.datasets import PARTITIONS, Table
-from benchmarks.workloads import random_below, random_text
+from benchmarks.datasets import END, PARTITIONS, EventTime, Table
+from benchmarks.workloads.generators import one_of, random_below, random_text
 
 ROUND = 50
 SHARES = {"person": 1, "auction": 3, "bid": 46}
 START = "TIMESTAMP '2025-03-01 00:00:00'"
-END = "TIMESTAMP '2030-01-01 00:00:00'"
-WATERMARK = "WATERMARK FOR date_time AS date_time - INTERVAL '4' SECOND"
 # The first of each batch of this many people or auctions is a hot one.
 BATCH = 100
 ACTIVE_PEOPLE = 1000
@@ -27,14 +25,9 @@ _COLUMNS = {
 _PADDING = {"person": 112, "auction": 368, "bid": 16}
 
 
-def row_count(name: str, events: int) -> int:
-    """With a closing row for each partition."""
-    return max(1, events // ROUND) * SHARES[name] + PARTITIONS
-
-
 def table(name: str, events: int) -> Table:
-    """The table `NAME_log`. Its last row in each partition is at END, and closes every window."""
-    share, rows = SHARES[name], row_count(name, events)
+    share = SHARES[name]
+    rows = max(1, events // ROUND) * share + PARTITIONS
     before = sum(list(SHARES.values())[: list(SHARES).index(name)])
     moment = f"{START} + to_milliseconds(round * {ROUND} + {before} + seq % {share})"
     fields = _fields(name, moment) | {
@@ -43,29 +36,25 @@ def table(name: str, events: int) -> Table:
     }
     selected = ", ".join(f"{expression} AS {column}" for column, expression in fields.items())
     return Table(
-        f"{name}_log",
-        f"{_COLUMNS[name]}, date_time TIMESTAMP(3), extra STRING, {WATERMARK}",
+        name,
+        f"{_COLUMNS[name]}, date_time TIMESTAMP(3), extra STRING",
         f"SELECT seq, {selected}"
         f" FROM (SELECT seq, seq // {share} AS round FROM range({rows}) AS numbers(seq))",
+        event_time=EventTime("date_time", delay_seconds=4),
     )
-
-
-def view(name: str) -> str:
-    """What the queries read: the table without its closing rows."""
-    return f"CREATE VIEW {name} AS SELECT * FROM {name}_log WHERE date_time < {END}"
 
 
 def _fields(name: str, moment: str) -> dict[str, str]:
     if name == "person":
-        first = _one_of("first", "Ada", "Boris", "Chen", "Dara", "Emil", "Farah", "Gus", "Hana")
-        last = _one_of("last", "Abbot", "Bauer", "Costa", "Dietz", "Evans", "Fujii", "Gomez")
+        first = one_of("first", "Ada", "Boris", "Chen", "Dara", "Emil", "Farah", "Gus", "Hana")
+        last = one_of("last", "Abbot", "Bauer", "Costa", "Dietz", "Evans", "Fujii", "Gomez")
         return {
             "id": "seq",
             "name": f"{first} || ' ' || {last}",
             "email": f"{random_text('email', 16)} || '@example.com'",
             "card": random_text("card", 16),
-            "city": _one_of("city", "Bend", "Boise", "Cheyenne", "Fresno", "Seattle", "Tucson"),
-            "state": _one_of("state", "AZ", "CA", "ID", "OR", "WA", "WY"),
+            "city": one_of("city", "Bend", "Boise", "Cheyenne", "Fresno", "Seattle", "Tucson"),
+            "state": one_of("state", "AZ", "CA", "ID", "OR", "WA", "WY"),
         }
     if name == "auction":
         # On average it lasts as long as it takes to open OPEN_AUCTIONS more.
@@ -82,7 +71,7 @@ def _fields(name: str, moment: str) -> dict[str, str]:
         }
     number = random_below("channel", 10_000)
     is_hot = f"{random_below('hot channel', 2)} = 0"
-    hot = _one_of("channel name", "Apple", "Baidu", "Facebook", "Google")
+    hot = one_of("channel name", "Apple", "Baidu", "Facebook", "Google")
     folders = " || '/' || ".join(f"hex({random_below(f'folder{n}', 2**16)})" for n in range(3))
     return {
         "auction": _recent("auction", "(round * 3 + 2)", OPEN_AUCTIONS, cold_one_in=2),
@@ -105,7 +94,3 @@ def _recent(salt: str, newest: str, among: int, *, cold_one_in: int, hot: int = 
 def _price(salt: str) -> str:
     """From a dollar to a million, in cents, evenly on a logarithmic scale."""
     return f"CAST(100 * pow(10, {random_below(salt, 6_000_000)} / 1e6) AS BIGINT)"
-
-
-def _one_of(salt: str, *choices: str) -> str:
-    return f"{list(choices)}[1 + {random_below(salt, len(choices))}]"

@@ -3,6 +3,17 @@
 README.md says which queries are left out or changed.
 """
 
+from benchmarks.workloads import nexmark_data
+from benchmarks.workloads.generators import scaled
+from benchmarks.workloads.model import MINI_BATCH, Workload, read_by
+
+EVENTS = 2_000_000
+# They speed up the aggregates. Without them Flink 2.3 does not retract q9's replaced rows.
+_MINI_BATCHED = ("q4", "q9", "q15", "q16", "q17")
+# Misjudging q4's input, the batch planner would compare every bid with every auction.
+_NO_NESTED_LOOPS = {"table.exec.disabled-operators": "NestedLoopJoin"}
+_AGGREGATE_KEYS = {"q15": "1", "q16": "1, 2", "q17": "1, 2"}
+
 _BID = "auction, bidder, price, channel, url, date_time, extra"
 _EUROS = "0.908 * price"
 _DAY = "DATE_FORMAT(date_time, 'yyyy-MM-dd') AS bid_day"
@@ -145,3 +156,44 @@ OVERLAPS = {
 }
 
 QUERIES = dict(sorted((STATELESS | STATEFUL).items(), key=lambda q: int(q[0][1:]))) | OVERLAPS
+
+_DUCKDB = {
+    # Flink's mean of integers is an integer.
+    "q4": QUERIES["q4"].replace("AVG(winning)", "SUM(winning) // COUNT(*)"),
+    "q17": QUERIES["q17"].replace("AVG(price)", "SUM(price) // COUNT(*)"),
+    "q11": """
+        SELECT bidder, COUNT(*), MIN(date_time), MAX(date_time) + INTERVAL 10 SECOND FROM (
+          SELECT *, COUNT(*) FILTER (pause > INTERVAL 10 SECOND) OVER in_order AS visit FROM (
+            SELECT bidder, date_time, date_time - LAG(date_time) OVER (
+              PARTITION BY bidder ORDER BY date_time) AS pause FROM bid
+          ) WINDOW in_order AS (PARTITION BY bidder ORDER BY date_time)
+        ) GROUP BY bidder, visit""",
+    # Slices are totalled first, or each bid would be copied into 500 windows.
+    **{
+        f"hop-{windows}": f"""
+            SELECT slice + INTERVAL 2 SECOND * (n + 1), shard, SUM(bids), SUM(total), MAX(highest)
+            FROM (
+              SELECT time_bucket(INTERVAL 2 SECOND, date_time) AS slice, auction % 10 AS shard,
+                COUNT(*) AS bids, SUM(price) AS total, MAX(price) AS highest
+              FROM bid GROUP BY ALL
+            ), range({windows}) AS hops(n) GROUP BY ALL"""
+        for windows in (5, 500)
+    },
+}
+
+
+def workloads(scale: float) -> dict[str, Workload]:
+    tables = [nexmark_data.table(name, scaled(EVENTS, scale)) for name in nexmark_data.SHARES]
+    return {
+        name: Workload(
+            read_by(query, tables),
+            query,
+            _AGGREGATE_KEYS.get(name, "1"),
+            duckdb_query=_DUCKDB.get(name),
+            flink_options=_NO_NESTED_LOOPS | (MINI_BATCH if name in _MINI_BATCHED else {}),
+            without_peers=("flink-batch",) if name == "q11" else (),
+            has_goals=name in STATEFUL,
+            is_aggregate=name in _AGGREGATE_KEYS,
+        )
+        for name, query in QUERIES.items()
+    }
