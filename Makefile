@@ -1,17 +1,22 @@
-# Every target installs what it lacks, and they share one release build.
+# Every target installs what it lacks. Only `build` and `demo` leave the cluster out.
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
 .SILENT:
-.PHONY: build demo test lint bench
+.PHONY: build cluster demo test lint bench
 
 setup = environment="$$(scripts/setup $(1))"; eval "$$environment"
-compile = cargo build --release --locked --workspace
+compile = cargo build --release --locked
 
 build:
 	$(call setup,build)
 	$(compile)
 	echo "$$THAWLINE_BIN"
+
+cluster:
+	$(call setup,build)
+	$(compile) --workspace
+	echo "$$THAWLINE_BIN-cluster"
 
 demo:
 	$(call setup,build)
@@ -20,14 +25,14 @@ demo:
 
 test:
 	$(call setup,test)
-	$(compile)
+	$(compile) --workspace
 	cargo test --release --locked --workspace
 	"$$(scripts/python-env)/bin/pytest" -q $(PYTEST_FLAGS)
 
 lint:
 	$(call setup,test)
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --release --locked --workspace --all-targets -- --deny warnings
 	tools="$$(scripts/python-env)/bin"
 	"$$tools/ruff" check
 	"$$tools/ruff" format --check
@@ -40,5 +45,5 @@ lint:
 
 bench:
 	$(call setup,test)
-	$(compile)
+	$(compile) --workspace
 	scripts/bench $(BENCH_FLAGS)

@@ -4,7 +4,7 @@
 //! first *sights* the positions in its files. Each owner then *settles* its partitions' seams, and
 //! tells every task which of its rows an earlier task has too. Tasks *scan* their files without those,
 //! and owners *follow* their partitions from the seam to an end that was fixed beforehand. So a task
-//! that runs again gives the same rows.
+//! that runs again gives the same rows, or else another [`Section`].
 
 use std::sync::Arc;
 
@@ -129,7 +129,21 @@ impl Division {
         work: Work,
     ) -> Result<Section> {
         reading.scanning.sorted = replayed;
-        while portion.index < reading.standing.partitions.len() && !reading.is_done() {
+        let has_partitions = portion.index < reading.standing.partitions.len();
+        if let Some(topic) = &source.topic
+            && has_partitions
+            && !self.has_positions
+            && source.table.starts_at_earliest()
+        {
+            // Retention has gone on while the task waited for its turn.
+            for (number, earliest) in
+                topic.earliest(&self.standing.topic_id)?.into_iter().enumerate()
+            {
+                let partition = reading.standing.partition(number);
+                (partition.seam, partition.position) = (earliest, earliest);
+            }
+        }
+        while has_partitions && !reading.is_done() {
             reading.read((source, None), named, sinks, work)?;
         }
         let partitions = std::mem::take(&mut reading.standing.partitions).into_iter().enumerate();

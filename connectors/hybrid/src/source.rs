@@ -48,6 +48,10 @@ impl Source {
     }
 
     /// Whether the lake holds the outcome of records that were lost to retention, but not the records.
+    pub fn wants_rebuild(&self) -> bool {
+        self.needs_rebuild.load(Relaxed)
+    }
+
     pub fn take_rebuild_request(&self) -> bool {
         self.needs_rebuild.swap(false, Relaxed)
     }

@@ -133,7 +133,7 @@ fn scalars(array: &ArrayRef, kind: &Kind, primitive: Option<&PrimitiveType>) -> 
     let times = |from_nanos: i64| -> Result<ArrayRef> {
         let values: Int64Array = cast(array, &DataType::Int64)?
             .as_primitive::<Int64Type>()
-            .try_unary(|value| time::convert(value, from_nanos, kind))?;
+            .try_unary(time::converter(from_nanos, kind))?;
         Ok(Arc::new(values))
     };
     match array.data_type() {

@@ -43,7 +43,10 @@ pub struct Attempt {
 impl Attempt {
     fn open(ticket: &Ticket, machine: &Machine) -> Result<Self> {
         ticket.check("an executor")?;
-        let orders: Orders = ticket.read(&machine.objects, "orders")?.ok_or_else(|| {
+        let orders: Orders = ticket
+            .read(&machine.objects, "orders")
+            .map_err(cluster::transient)?
+            .ok_or_else(|| {
             error!(Unavailable, "an executor cannot find the bootstrap in its checkpoint store")
                 .with_hint("Give the server and the executors the same --checkpoint-url.")
         })?;

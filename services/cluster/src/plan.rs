@@ -38,7 +38,8 @@ const FAILURE_MARK: &str = "thawline-failure-";
 
 pub fn session() -> SessionConfig {
     SessionConfig::new_with_ballista()
-        // That shuffle gathers thousands of rows in memory, and ours are whole blocks.
+        // Our rows are whole blocks, so nothing may gather thousands of them in memory.
+        .with_batch_size(1)
         .set_bool(BALLISTA_SHUFFLE_SORT_BASED_ENABLED, false)
         // A file on the executor's own disk may be from a run that was cancelled.
         .set_bool(BALLISTA_SHUFFLE_READER_FORCE_REMOTE_READ, true)
@@ -137,26 +138,26 @@ impl ExecutionPlan for StageExec {
         let (inbox, outbox) = post::open((index, tasks), input, output.tx())?;
         let work = move || {
             let call = (&ticket, stage, Portion { index, count: tasks });
-            task::run(&attempts, call, (inbox, &outbox)).map_err(|failure| as_error(&failure))
+            task::run(&attempts, call, (inbox, &outbox)).map_err(as_error)
         };
         output.spawn_blocking(move || {
             let thread = std::thread::Builder::new().name("task".into()).stack_size(STACK_BYTES);
             thread.spawn(work)?.join().unwrap_or_else(|_| {
-                Err(as_error(&error!(Internal, "a task panicked; see its executor's log").into()))
+                Err(as_error(error!(Internal, "a task panicked; see its executor's log").into()))
             })
         });
         Ok(output.build())
     }
 }
 
-/// Ballista runs a task again after an error of input or output.
-fn as_error(failure: &Failure) -> DataFusionError {
-    let text = FAILURE_MARK.to_owned() + &hex::encode(encode(failure));
-    if failure.error.code == Code::Unavailable {
-        DataFusionError::IoError(std::io::Error::other(text))
-    } else {
-        DataFusionError::Execution(text)
+/// Ballista runs a task again after an error of input or output. A conflict needs a new attempt.
+fn as_error(mut failure: Failure) -> DataFusionError {
+    let is_passing = failure.error.code == Code::Unavailable;
+    if failure.error.code == Code::Conflict {
+        failure.error = failure.error.with_code(Code::Unavailable).with_hint("It starts over.");
     }
+    let text = FAILURE_MARK.to_owned() + &hex::encode(encode(&failure));
+    if is_passing { std::io::Error::other(text).into() } else { DataFusionError::Execution(text) }
 }
 
 pub fn failure_in(message: &str) -> Failure {
@@ -196,7 +197,7 @@ impl PhysicalExtensionCodec for Codec {
             return self.ballista.try_decode(bytes, inputs, context);
         };
         let call =
-            decode(call, "a stage").map_err(|error| as_error(&cluster::mismatch(error).into()))?;
+            decode(call, "a stage").map_err(|error| as_error(cluster::mismatch(error).into()))?;
         Ok(Arc::new(StageExec::new(call, inputs.first().cloned(), self.attempts.clone())))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Ballista only repartitions by hash, so each task has an *address*: a number whose hash leads to it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -34,10 +35,10 @@ pub enum Label {
     /// A block of lake rows, sorted by position.
     Rows(usize),
     Section(usize),
-    /// A block of a keyed node's input, sorted by key.
-    Records(NodeId),
+    /// A block of a keyed node's input, sorted by key, and the task that it is for in the end.
+    Records(NodeId, usize),
     Built,
-    /// The last parcel from the task of that number.
+    /// The last parcel from the task of that number. It holds a digest of the sections that it saw.
     End(usize),
 }
 
@@ -94,7 +95,7 @@ impl Inbox {
     /// Fails unless all that each task of the stage before has sent arrives, and only once.
     pub fn for_each(mut self, mut take: impl FnMut(Label, &[u8]) -> Result<()>) -> Result<()> {
         let Some(stream) = &mut self.stream else { return Ok(()) };
-        let mut senders = Vec::new();
+        let (mut senders, mut digests) = (Vec::new(), HashSet::new());
         while let Some(parcels) = self.runtime.block_on(stream.next()) {
             let parcels = parcels.map_err(|failure| {
                 // If its executor is lost, the scheduler is about to notice, and to cancel this task.
@@ -109,18 +110,20 @@ impl Inbox {
                     bail!(Internal, "two executors hash an address in different ways");
                 }
                 match decode(labels.value(row), "a label")? {
-                    Label::End(sender) => senders.push(sender),
+                    Label::End(sender) => {
+                        senders.push(sender);
+                        digests.insert(bodies.value(row).to_vec());
+                    }
                     label => take(label, bodies.value(row))?,
                 }
             }
         }
+        if digests.len() > 1 {
+            bail!(Conflict, "a topic gave other records when a lost task read it again");
+        }
         senders.sort_unstable();
         if !senders.iter().copied().eq(0..self.tasks) {
-            bail!(
-                Unavailable,
-                "a shuffle of {} tasks delivered the files of {senders:?}",
-                self.tasks
-            );
+            bail!(Conflict, "a shuffle of {} tasks delivered the files of {senders:?}", self.tasks);
         }
         Ok(())
     }
@@ -142,8 +145,9 @@ impl Outbox {
         self.sender.blocking_send(Ok(parcel)).or_else(|_| self.check())
     }
 
-    pub fn end(&self, own: usize) -> Result<()> {
-        (0..self.addresses.len()).try_for_each(|task| self.send(task, Label::End(own), Vec::new()))
+    pub fn end(&self, own: usize, digest: u64) -> Result<()> {
+        (0..self.addresses.len())
+            .try_for_each(|task| self.send(task, Label::End(own), digest.to_le_bytes().into()))
     }
 
     /// Before Ballista compresses them.
@@ -154,7 +158,7 @@ impl Outbox {
     /// Fails once Ballista has given the task up.
     pub fn check(&self) -> Result<()> {
         if self.sender.is_closed() {
-            bail!(Unavailable, "the task was cancelled");
+            bail!(Cancelled, "the task was cancelled");
         }
         Ok(())
     }

@@ -59,6 +59,7 @@ struct Submitted {
 
 struct Scheduler {
     ballista: Ballista,
+    launcher: Arc<recovery::Launcher>,
     submitted: Mutex<HashMap<Ticket, Submitted>>,
 }
 
@@ -79,6 +80,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         expire_dead_executor_interval_seconds: 1,
         finished_job_data_clean_up_interval_seconds: 1,
         finished_job_state_clean_up_interval_seconds: LEASE.as_secs(),
+        // An outage of Kafka, a catalog or a store may last five minutes.
+        task_max_failures: 150,
         ..SchedulerConfig::default()
     };
     let cluster = BallistaCluster::new_from_config(&config).await.map_err(ballista_failed)?;
@@ -98,7 +101,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     ballista.init().await.map_err(ballista_failed)?;
     launcher.ballista.get_or_init(|| ballista.clone());
     let grpc = recovery::routes(ballista.clone(), launcher.clone());
-    let scheduler = Arc::new(Scheduler { ballista, submitted: Mutex::default() });
+    let scheduler = Arc::new(Scheduler { ballista, launcher, submitted: Mutex::default() });
     let routes = axum::Router::new()
         .route("/healthz", get(async || "ok"))
         .route("/bootstraps/{release}/{generation}/{attempt}", put(ask).delete(cancel))
@@ -108,7 +111,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
     tokio::select! {
         served = axum::serve(listener, routes).into_future() => Ok(served?),
-        watched = scheduler.watch(&launcher) => watched,
+        watched = scheduler.watch() => watched,
         () = stop => Ok(()),
     }
 }
@@ -184,7 +187,7 @@ impl Scheduler {
             _ => {}
         }
         let Some(running) = jobs.get_running_job_cache().get(job).cloned() else {
-            return Ok(State::Running { stage: 0, tasks_done: 0, tasks });
+            return Ok(State::Running { stage: 0, tasks_done: 0, tasks, trouble: None });
         };
         let graph = running.execution_graph.read().await;
         let open = graph.stages().iter().filter_map(|(number, stage)| match stage {
@@ -194,7 +197,8 @@ impl Scheduler {
         });
         // Ballista counts stages from 1.
         let (number, tasks_done) = open.min().unwrap_or((graph.stage_count(), tasks));
-        Ok(State::Running { stage: number - 1, tasks_done, tasks })
+        let trouble = self.launcher.trouble(job).map(|message| plan::failure_in(&message).error);
+        Ok(State::Running { stage: number - 1, tasks_done, tasks, trouble })
     }
 
     async fn cancel(&self, job: JobId) {
@@ -206,11 +210,11 @@ impl Scheduler {
     }
 
     /// Keeps jobs going, and forgets those that are abandoned or stuck. Their servers start over.
-    async fn watch(&self, launcher: &recovery::Launcher) -> Result<()> {
+    async fn watch(&self) -> Result<()> {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let stalled =
-                recovery::nudge(&self.ballista, launcher).await.map_err(ballista_failed)?;
+                recovery::nudge(&self.ballista, &self.launcher).await.map_err(ballista_failed)?;
             let is_over = |_: &Ticket, each: &mut Submitted| {
                 each.stalled_seconds =
                     if stalled.contains(&each.job) { each.stalled_seconds + 1 } else { 0 };

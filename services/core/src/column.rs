@@ -110,7 +110,7 @@ impl Builder {
             Data::Float(values) => values.push(codec::read_float(input)),
             Data::Bool(values) => values.push(codec::read_bool(input)),
             Data::Bytes { offsets, bytes, .. } => {
-                bytes.extend_from_slice(&codec::read_bytes(input));
+                codec::append(&codec::read_bytes(input), bytes);
                 offsets.push(bytes.len() as i32);
             }
             Data::List { .. } | Data::Row(_) => return self.push_encoded_nested(input),

@@ -32,26 +32,38 @@ pub fn now_ms() -> u64 {
 
 /// The stored integer for a count of units of `from_nanos` each, less the digits that the type
 /// does not keep. Years beyond 0 to 9999 are out of range.
-#[inline]
 pub fn convert(value: i64, from_nanos: i64, kind: &Kind) -> Result<i64> {
+    converter(from_nanos, kind)(value)
+}
+
+/// [`convert`] for many values.
+#[inline]
+pub fn converter(from_nanos: i64, kind: &Kind) -> impl Fn(i64) -> Result<i64> {
     const FIRST_SECOND: i64 = -62_167_219_200;
     const END_SECOND: i64 = 253_402_300_800;
     let unit = unit_nanos(kind);
     let step = unit.max(10_i64.pow(9 - u32::from(precision(kind))));
-    let steps = match from_nanos >= step {
-        true => value.checked_mul(from_nanos / step),
-        false => Some(value.div_euclid(step / from_nanos)),
-    };
+    let (up, down, units) = (from_nanos / step, step / from_nanos, step / unit);
     let nanos = |second| i128::from(second) * 1_000_000_000;
-    steps
-        .filter(|&steps| {
+    move |value| {
+        // Dividing by a constant is much faster, and microseconds often become milliseconds.
+        let steps = match down {
+            0 | 1 if up > 0 => value.checked_mul(up),
+            1_000 => Some(value.div_euclid(1_000)),
+            _ => Some(value.div_euclid(down)),
+        };
+        let is_in_range = |steps: &i64| {
             (nanos(FIRST_SECOND)..nanos(END_SECOND))
-                .contains(&(i128::from(steps) * i128::from(step)))
-        })
-        .and_then(|steps| steps.checked_mul(step / unit))
-        .ok_or_else(|| out_of_range(kind))
+                .contains(&(i128::from(*steps) * i128::from(step)))
+        };
+        steps
+            .filter(is_in_range)
+            .and_then(|steps| steps.checked_mul(units))
+            .ok_or_else(|| out_of_range(kind))
+    }
 }
 
+#[cold]
 pub fn out_of_range(kind: &Kind) -> crate::Error {
     error!(BadRecord, "the time is outside the range of {kind}")
 }

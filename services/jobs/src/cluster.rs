@@ -9,6 +9,8 @@
 //! | `cuts/NODE-TASKS` | How a view's keys are divided, from the first task to have any |
 //! | `files/RANDOM` | An SST file. Each run of a task has its own. |
 //! | `outcome` | The files of the runs that count, and where the job stands with them |
+//!
+//! A failed attempt is removed at once, and a good one by the job's first checkpoint.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,7 @@ use thawline_objects::{Contents, Objects};
 use thawline_sql::plan::{NodeId, Plan};
 
 pub use crate::definition::random_id;
+pub use crate::shared::transient;
 pub use crate::stored::{Progress, decode, encode};
 pub use crate::time::after_history as watermarks_after_history;
 use crate::{checkpoint, definition};
@@ -82,6 +85,12 @@ pub enum Stage {
     Report,
 }
 
+impl Stage {
+    pub fn builds(&self, node: NodeId) -> bool {
+        matches!(self, Self::Build(nodes) if nodes.contains(&node))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
     /// An attempt with the same one can be taken up again.
@@ -93,11 +102,10 @@ pub struct Orders {
     pub skipped: Vec<RecordId>,
     pub divisions: Vec<Division>,
     pub stages: Vec<Stage>,
-    pub now_ms: u64,
 }
 
-pub fn checksum(plan: &Plan) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(&encode(plan))
+pub fn checksum(value: &impl Serialize) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&encode(value))
 }
 
 /// Each is a task for every portion of the work, and a shuffle leads to the next.
@@ -146,6 +154,8 @@ pub enum State {
         stage: usize,
         tasks_done: usize,
         tasks: usize,
+        /// Why a task is being tried again.
+        trouble: Option<Error>,
     },
     Done,
     Failed(Failure),

@@ -54,9 +54,7 @@ impl Buffer {
     #[inline]
     fn copy(&mut self, bytes: &[u8]) -> Range<u32> {
         let start = self.arena.len() as u32;
-        if !bytes.is_empty() {
-            self.arena.extend_from_slice(bytes);
-        }
+        thawline_core::codec::append(bytes, &mut self.arena);
         start..self.arena.len() as u32
     }
 

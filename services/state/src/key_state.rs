@@ -3,9 +3,10 @@
 //! Reads and writes go to a buffer until the key ends. Underneath it lies the job's store in a live
 //! epoch, and nothing in a bulk load, unless a hot key has spilled into a scratch store.
 
+use rocksdb::{DBRawIterator, PerfStatsLevel, ReadOptions};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
-use thawline_core::codec::AFTER_ALL;
+use thawline_core::codec::{self, AFTER_ALL};
 use thawline_core::memory::Share;
 use thawline_core::parallel::Round;
 use thawline_core::sort::{KeyRange, Record, Sorter, Spill};
@@ -60,6 +61,7 @@ pub struct KeyState<'a> {
     buffer: Buffer,
     /// `None` for a view, whose keys have one entry.
     preload: Option<Preload>,
+    whole_keys: Option<DBRawIterator<'a>>,
     /// Whether the buffer holds all of the key's state.
     is_whole: bool,
     files: Option<SstWriter<'a>>,
@@ -77,6 +79,8 @@ impl<'a> KeyState<'a> {
         node: usize,
         is_hashed: bool,
     ) -> Self {
+        // Each thread starts out counting every step of every read.
+        rocksdb::perf::set_perf_stats(PerfStatsLevel::Disable);
         Self {
             destination,
             spill,
@@ -89,6 +93,7 @@ impl<'a> KeyState<'a> {
             buffer: Buffer::default(),
             preload: (is_hashed && matches!(destination, Destination::Epoch(_)))
                 .then(Preload::default),
+            whole_keys: None,
             is_whole: false,
             files: if let Destination::Bulk(load) = destination {
                 Some(load.writer(is_hashed))
@@ -108,7 +113,7 @@ impl<'a> KeyState<'a> {
     pub fn begin(&mut self, key: &[u8]) {
         self.usage_before_key = self.usage;
         self.path.truncate(layout::TABLE_BYTES);
-        self.path.extend_from_slice(key);
+        codec::append(key, &mut self.path);
         (self.key_end, self.check_at_bytes, self.compact_at_bytes) = (self.path.len(), 64 << 10, 0);
         self.is_whole = false;
         if let Destination::Epoch(epoch) = self.destination
@@ -120,29 +125,32 @@ impl<'a> KeyState<'a> {
     }
 
     /// False if the key is too large. A failure is left for the reads that follow to report.
-    fn read_whole(&mut self, store: &Store) -> bool {
-        let mut cursor = Cursor::new(
-            self.path_to(&[]),
-            self.path_to(&[AFTER_ALL; 2]),
-            false,
-            true,
-            |mut options| {
-                options.set_max_skippable_internal_keys(preload::MOST_ENTRIES as u64);
-                store.db.raw_iterator_opt(options)
-            },
-        );
-        for _ in 0..preload::MOST_ENTRIES {
-            match cursor.entry() {
-                Ok(Some((path, value))) if self.buffer.bytes() < preload::MOST_BYTES => {
-                    self.assume(&path[self.key_end..], Some(value));
-                    // Entries that are there are usually wanted.
-                    self.preload.iter().for_each(|preload| preload.count(1));
-                }
-                entry => return matches!(entry, Ok(None)),
+    fn read_whole(&mut self, store: &'a Store) -> bool {
+        // Making an iterator costs more than moving one.
+        let mut entries = self.whole_keys.take().unwrap_or_else(|| {
+            let mut options = ReadOptions::default();
+            options.set_prefix_same_as_start(true);
+            options.set_max_skippable_internal_keys(preload::MOST_ENTRIES as u64);
+            store.db.raw_iterator_opt(options)
+        });
+        entries.seek(&self.path);
+        let mut room = preload::MOST_ENTRIES;
+        let is_whole = loop {
+            match entries
+                .item()
+                .and_then(|(path, value)| Some((path.strip_prefix(&self.path[..])?, value)))
+            {
+                None => break entries.status().is_ok(),
+                Some(_) if room == 0 || self.buffer.bytes() >= preload::MOST_BYTES => break false,
+                Some((sub, value)) => self.assume(sub, Some(value)),
             }
-            cursor.step();
-        }
-        false
+            // Entries that are there are usually wanted.
+            self.preload.iter().for_each(|preload| preload.count(1));
+            entries.next();
+            room -= 1;
+        };
+        self.whole_keys = Some(entries);
+        is_whole
     }
 
     /// The store that may hold sub-keys of the current key from `sub` on.
@@ -293,9 +301,7 @@ impl<'a> KeyState<'a> {
         for entry in buffer.entries().filter(|entry| entry.is_dirty) {
             let (sub, value) = buffer.read(entry);
             path.truncate(key_end);
-            if !sub.is_empty() {
-                path.extend_from_slice(sub);
-            }
+            codec::append(sub, path);
             for (sign, bytes) in
                 [(-1, entry.stored_bytes.map(|bytes| bytes as usize)), (1, value.map(<[u8]>::len))]
             {

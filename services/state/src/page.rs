@@ -1,6 +1,6 @@
 //! Copies of entries, which an operator can read while it changes the state they came from.
 
-use thawline_core::codec::AFTER_ALL;
+use thawline_core::codec::{self, AFTER_ALL};
 
 /// Pairs of byte strings in one allocation.
 #[derive(Default)]
@@ -14,8 +14,8 @@ impl Page {
     #[inline]
     pub fn push(&mut self, key: &[u8], value: &[u8]) {
         self.starts.push((self.data.len(), self.data.len() + key.len()));
-        self.data.extend_from_slice(key);
-        self.data.extend_from_slice(value);
+        codec::append(key, &mut self.data);
+        codec::append(value, &mut self.data);
     }
 
     #[inline]

@@ -59,6 +59,10 @@ impl Tally {
             let is_wanted = (from..wanted.bound(index)).contains(&offset);
             if !is_wanted || !seen[usize::from(is_old_row)].insert(number, offset) {
                 found.duplicate_rows += u64::from(is_wanted);
+                // The offsets just before a bound may be markers, which have no row.
+                if (from + 1..=offset).contains(&wanted.bound(index)) {
+                    found.partition(index).seam = wanted.bound(index);
+                }
                 left_out.push(row);
                 continue;
             }

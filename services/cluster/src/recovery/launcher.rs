@@ -19,9 +19,12 @@ use parking_lot::Mutex;
 use crate::scheduler::Ballista;
 
 /// The last run of a task. Each writes over the files of those before it.
+#[derive(Default)]
 struct Run {
     id: u32,
     success: Option<(String, TaskStatus)>,
+    /// Why it, or the run before it, has failed.
+    trouble: Option<String>,
 }
 
 #[derive(Default)]
@@ -35,14 +38,23 @@ impl Launcher {
     pub fn note(&self, status: &TaskStatus) {
         let (task, mut runs) =
             ((status.job_id.clone(), status.stage_id, status.partition_id), self.runs.lock());
-        if let Some(run) = runs.get_mut(&task).filter(|run| run.id == status.task_id)
-            && let Some(Status::Successful(success)) = &status.status
-        {
-            run.success = Some((
-                success.executor_id.clone(),
-                TaskStatus { metrics: Vec::new(), ..status.clone() },
-            ));
+        let Some(run) = runs.get_mut(&task).filter(|run| run.id == status.task_id) else { return };
+        match &status.status {
+            Some(Status::Successful(success)) => {
+                let status = TaskStatus { metrics: Vec::new(), ..status.clone() };
+                (run.success, run.trouble) = (Some((success.executor_id.clone(), status)), None);
+            }
+            Some(Status::Failed(failed)) if failed.count_to_failures => {
+                run.trouble = Some(failed.error.clone())
+            }
+            _ => {}
         }
+    }
+
+    /// Why one of a job's tasks is being tried again.
+    pub fn trouble(&self, job: &JobId) -> Option<String> {
+        let (job, runs) = (job.to_string(), self.runs.lock());
+        runs.iter().filter(|(name, _)| name.0 == job).find_map(|(_, run)| run.trouble.clone())
     }
 
     pub fn retain(&self, is_running: impl Fn(&JobId) -> bool) {
@@ -76,7 +88,9 @@ impl Launcher {
                 .update_task_status(&executor, vec![status], most_of_task, most_of_stage)
                 .map(|_| true);
         }
-        self.runs.lock().insert(name, Run { id: task.task_id, success: None });
+        let mut runs = self.runs.lock();
+        let run = runs.entry(name).or_default();
+        (run.id, run.success) = (task.task_id, None);
         Ok(false)
     }
 }

@@ -5,7 +5,8 @@ use thawline_core::sort::{KeyRange, Sorted};
 use thawline_core::{Result, error};
 use thawline_engine::{Engine, Statistics, is_hashed};
 use thawline_hybrid::Section;
-use thawline_jobs::cluster::{self, Outcome, Progress, encode};
+use thawline_jobs::cluster::{self, Outcome, Progress, encode, transient};
+use thawline_jobs::now_ms;
 use thawline_objects::Contents;
 use thawline_sql::plan::NodeId;
 use thawline_state::BulkLoad;
@@ -45,17 +46,16 @@ impl Task<'_> {
         let directory = tempfile::tempdir_in(&machine.spill.directory)?;
         let load = BulkLoad::new(&machine.storage, directory.path(), Vec::new());
         for &node in nodes {
-            let (input, now_ms) =
-                (self.take_sort(Label::Records(node))?, self.attempt.orders.now_ms);
+            let input = self.take_sort(Label::Records(node, self.portion.index))?;
             let statistics =
-                engine.load_node((node, input), &load, now_ms, &|| self.keep_going())?;
+                engine.load_node((node, input), &load, now_ms(), &|| self.keep_going())?;
             built.statistics.insert(node, statistics);
         }
         for file in load.finished() {
             let name = format!("files/{}", cluster::random_id());
             let key = self.attempt.ticket.key(&name);
-            let contents = machine.objects.upload(&load.path(file), &key, &|| self.keep_going())?;
-            built.files.push((name, contents));
+            let contents = machine.objects.upload(&load.path(file), &key, &|| self.keep_going());
+            built.files.push((name, contents.map_err(transient)?));
         }
         self.hand_over(engine, built)
     }
@@ -64,8 +64,10 @@ impl Task<'_> {
     pub fn hand_over(&self, mut engine: Engine, mut built: Built) -> Result<()> {
         for (node, sorted) in engine.take_pending(&mut built.statistics) {
             if sorted.records() > 0 {
-                let ranges = KeyRange::between(self.cuts(node, &sorted)?).into_iter().enumerate();
-                self.send_sort(Label::Records(node), sorted, &ranges.collect::<Vec<_>>())?;
+                let ranges = KeyRange::between(self.cuts(node, &sorted).map_err(transient)?)
+                    .into_iter()
+                    .enumerate();
+                self.export(sorted, ranges, |owner, block| self.send_records(node, owner, block))?;
             }
         }
         self.send_note(0, Label::Built, &built)
@@ -85,9 +87,7 @@ impl Task<'_> {
         if objects.create(&ticket.key(&name), encode(&own))? {
             return Ok(own);
         }
-        ticket
-            .read(objects, &name)?
-            .ok_or_else(|| error!(Unavailable, "the bootstrap was given up"))
+        ticket.read(objects, &name)?.ok_or_else(|| error!(Conflict, "the bootstrap was given up"))
     }
 
     pub fn report(&mut self) -> Result<()> {
@@ -101,6 +101,10 @@ impl Task<'_> {
                 outcome.progress.statistics.entry(node).or_default().add(change);
             }
         }
-        self.machine.objects.create(&self.attempt.ticket.key("outcome"), encode(&outcome)).map(drop)
+        self.machine
+            .objects
+            .create(&self.attempt.ticket.key("outcome"), encode(&outcome))
+            .map(drop)
+            .map_err(transient)
     }
 }

@@ -9,24 +9,28 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use thawline_core::parallel::Portion;
+use thawline_core::parallel::{Portion, Round};
 use thawline_core::sort::{Import, KeyRange, Sorted};
 use thawline_core::{Code, Result, bail};
-use thawline_jobs::cluster::{Failure, Stage, Ticket, decode, encode};
+use thawline_jobs::cluster::{self, Failure, Stage, Ticket, decode, encode};
+use thawline_sql::plan::NodeId;
 
 use crate::attempts::{Attempt, Attempts, Machine};
 use crate::post::{Inbox, Label, Outbox};
 
 /// Ballista would try again at once.
-const BEFORE_A_RETRY: Duration = Duration::from_millis(500);
+const BEFORE_A_RETRY: Duration = Duration::from_secs(2);
 
 struct Task<'a> {
     machine: &'a Machine,
     attempt: &'a Attempt,
+    stage: usize,
     portion: Portion,
     outbox: &'a Outbox,
     notes: BTreeMap<Label, Vec<Vec<u8>>>,
     sorts: BTreeMap<Label, Import>,
+    /// Of the sections received, in any order.
+    digest: u64,
 }
 
 pub fn run(
@@ -37,10 +41,11 @@ pub fn run(
     let started = Instant::now();
     let outcome = attempts.get(ticket).map_err(Failure::from).and_then(|attempt| {
         let (machine, notes, sorts) = (&attempts.machine, BTreeMap::new(), BTreeMap::new());
-        let task = Task { machine, attempt: &attempt, portion, outbox, notes, sorts };
+        let task =
+            Task { machine, attempt: &attempt, stage, portion, outbox, notes, sorts, digest: 0 };
         task.run(&attempt.orders.stages[stage], inbox).map_err(|error| Failure {
             error: attempt.planned.redactor.error(error),
-            needs_rebuild: attempt.sources.iter().position(|source| source.take_rebuild_request()),
+            needs_rebuild: attempt.sources.iter().position(|source| source.wants_rebuild()),
         })
     });
     let (attempt, task, took) = (&ticket.attempt, portion.index, started.elapsed());
@@ -75,33 +80,31 @@ impl Task<'_> {
             Stage::Build(nodes) => self.build(nodes),
             Stage::Report => return self.report(),
         }?;
-        self.outbox.end(self.portion.index)
+        self.outbox.end(self.portion.index, self.digest)
     }
 
     fn receive(&mut self, stage: &Stage, label: Label, body: &[u8]) -> Result<()> {
-        let (is_taken, is_passed_on) = match (label, stage) {
-            (Label::Records(node), Stage::Build(nodes)) if nodes.contains(&node) => (true, false),
-            (Label::Section(_) | Label::Built, Stage::Report) => (true, false),
-            (Label::Section(_), _) => (true, true),
-            (Label::Records(_) | Label::Built, _) => (false, true),
-            _ => (true, false),
-        };
-        if is_passed_on {
-            self.outbox.send(self.portion.index, label, body.to_vec())?;
-        }
         match label {
-            _ if !is_taken => {}
-            Label::Rows(_) | Label::Records(_) => {
+            Label::Records(node, owner) if !stage.builds(node) => {
+                self.send_records(node, owner, body.to_vec())?
+            }
+            Label::Records(..) | Label::Rows(_) => {
                 self.sorts.entry(label).or_default().add(body, &self.machine.spill)?
             }
             _ => self.notes.entry(label).or_default().push(body.to_vec()),
+        }
+        if let Label::Section(_) = label {
+            self.digest = self.digest.wrapping_add(cluster::checksum(&(label, body)));
+        }
+        if matches!(label, Label::Section(_) | Label::Built) && *stage != Stage::Report {
+            self.outbox.send(self.portion.index, label, body.to_vec())?;
         }
         self.keep_going()
     }
 
     fn keep_going(&self) -> Result<()> {
         if self.attempt.is_over.load(Relaxed) {
-            bail!(Unavailable, "the bootstrap was given up");
+            bail!(Conflict, "the bootstrap was given up");
         }
         self.outbox.check()
     }
@@ -119,16 +122,24 @@ impl Task<'_> {
         self.outbox.send(task, label, encode(note))
     }
 
-    /// Each range goes to the task named with it.
-    fn send_sort(
+    /// Ballista holds all that one task sends another in memory. So records that must wait for a later
+    /// stage are spread over all tasks meanwhile.
+    fn send_records(&self, node: NodeId, owner: usize, block: Vec<u8>) -> Result<()> {
+        let is_due = self.attempt.orders.stages[self.stage + 1].builds(node);
+        let task = if is_due { owner } else { (owner + self.portion.index) % self.portion.count };
+        self.outbox.send(task, Label::Records(node, owner), block)
+    }
+
+    /// Gives `send` each range's blocks, with the task that owns it.
+    fn export(
         &self,
-        label: Label,
         mut sorted: Sorted,
-        ranges: &[(usize, KeyRange)],
+        ranges: impl IntoIterator<Item = (usize, KeyRange)>,
+        send: impl Fn(usize, Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        sorted.limit_fan_in(&self.machine.spill, thawline_core::parallel::Round::ENDLESS)?;
-        ranges.iter().try_for_each(|(task, range)| {
-            sorted.export(range, |block| self.outbox.send(*task, label, block))
-        })
+        sorted.limit_fan_in(&self.machine.spill, Round::ENDLESS)?;
+        ranges
+            .into_iter()
+            .try_for_each(|(task, range)| sorted.export(&range, |block| send(task, block)))
     }
 }

@@ -68,7 +68,9 @@ impl<'a> Task<'a> {
                         (&self.machine.spill, Round::ENDLESS, &|_, _| self.keep_going()),
                     )
                 })?;
-                self.send_sort(Label::Rows(number), held, &ranges)?;
+                self.export(held, ranges, |owner, block| {
+                    self.outbox.send(owner, Label::Rows(number), block)
+                })?;
             }
             if division.must_replay {
                 self.send_note(self.portion.index, Label::Reading(number), &reading)?;

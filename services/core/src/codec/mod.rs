@@ -82,6 +82,25 @@ pub fn write_bool(value: bool, out: &mut Vec<u8>) {
     out.push(if value { TRUE } else { FALSE });
 }
 
+/// Two copies of a fixed size, which overlap, are done sooner than a call to copy a few bytes.
+#[inline(always)]
+pub fn append(bytes: &[u8], out: &mut Vec<u8>) {
+    #[inline(always)]
+    fn ends<const N: usize>(bytes: &[u8], out: &mut Vec<u8>) {
+        let end = out.len() + bytes.len();
+        out.extend_from_slice(&bytes[..N]);
+        out.truncate(end - N);
+        out.extend_from_slice(&bytes[bytes.len() - N..]);
+    }
+    match bytes.len() {
+        0 => {}
+        4..=8 => ends::<4>(bytes, out),
+        9..=16 => ends::<8>(bytes, out),
+        17..=32 => ends::<16>(bytes, out),
+        _ => out.extend_from_slice(bytes),
+    }
+}
+
 #[inline]
 pub fn write_bytes(mut bytes: &[u8], out: &mut Vec<u8>) {
     out.push(BYTES);
@@ -90,13 +109,27 @@ pub fn write_bytes(mut bytes: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(&[ESCAPE, bytes[at] + 1]);
         bytes = &bytes[at + 1..];
     }
-    out.extend_from_slice(bytes);
+    append(bytes, out);
     out.push(END);
 }
 
 #[inline]
 fn find_special(bytes: &[u8]) -> Option<usize> {
-    memchr::memchr2(END, ESCAPE, bytes)
+    const _: () = assert!(END == 0 && ESCAPE == 1);
+    const ONES: u64 = u64::MAX / 255;
+    // Most text is short, and a word at a time is done sooner than a vector search starts.
+    let (words, tail) = bytes[..bytes.len().min(32)].as_chunks::<8>();
+    for (number, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let below_two = word.wrapping_sub(2 * ONES) & !word & ONES << 7;
+        if below_two != 0 {
+            return Some(8 * number + below_two.trailing_zeros() as usize / 8);
+        }
+    }
+    let rest = match bytes.len() {
+        ..=32 => tail.iter().position(|byte| *byte <= ESCAPE),
+        _ => memchr::memchr2(END, ESCAPE, &bytes[32..]),
+    };
+    rest.map(|at| 8 * words.len() + at)
 }
 
 #[inline]
@@ -156,12 +189,15 @@ pub fn read_int(input: &mut &[u8]) -> i64 {
     value
 }
 
-#[inline]
+#[inline(always)]
 pub fn read_wide(input: &mut &[u8]) -> i128 {
-    let length = integer_length(input[0]);
-    if length < 8 {
-        return read_int(input).into();
+    match integer_length(input[0]) {
+        ..8 => read_int(input).into(),
+        length => read_long(input, length),
     }
+}
+
+fn read_long(input: &mut &[u8], length: usize) -> i128 {
     let mut bytes = [if read_tag(input) < ZERO { 0xFF } else { 0 }; 16];
     bytes[16 - length..].copy_from_slice(&input[..length]);
     *input = &input[length..];

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::KeyRange;
 use super::buffer::{Frame, prefix};
 use super::file::{Extent, RunFile};
-use crate::Result;
+use crate::{Result, codec};
 
 const BLOCK_BYTES: usize = 32 << 10;
 const WRITE_BYTES: usize = 256 << 10;
@@ -60,7 +60,7 @@ impl RunWriter {
 
     #[inline]
     pub fn push(&mut self, framed: &[u8]) -> Result<()> {
-        self.run.memory.extend_from_slice(framed);
+        codec::append(framed, &mut self.run.memory);
         self.run.records += 1;
         if self.run.memory.len() - self.block_start < BLOCK_BYTES {
             return Ok(());

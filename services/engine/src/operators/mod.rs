@@ -149,7 +149,8 @@ fn add_count(
     state.set(sub, (new != 0).then_some(scratch)).map(|()| (old, new))
 }
 
+#[inline]
 fn replace(buffer: &mut Vec<u8>, bytes: &[u8]) {
     buffer.clear();
-    buffer.extend_from_slice(bytes);
+    codec::append(bytes, buffer);
 }

@@ -93,7 +93,7 @@ impl Bootstrap<'_> {
     fn fingerprint(&self) -> u64 {
         let inputs =
             (env!("CARGO_PKG_VERSION"), &self.job.plan, &self.version.pins, &self.version.skipped);
-        xxhash_rust::xxh3::xxh3_64(&stored::encode(&inputs))
+        crate::cluster::checksum(&inputs)
     }
 
     fn build(&mut self) -> Result<()> {

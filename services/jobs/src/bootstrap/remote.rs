@@ -11,11 +11,11 @@ use thawline_objects::{Objects, Web};
 use thawline_state::BulkLoad;
 
 use super::{Bootstrap, Gauge, Phase};
+use crate::Job;
 use crate::cluster::{self, Failure, Orders, Outcome, Request, Stage, State, Ticket};
 use crate::control::{Ending, Thread};
 use crate::shared::transient;
 use crate::stored::{self, Progress};
-use crate::{Job, now_ms};
 
 const POLL: std::ops::Range<Duration> = Duration::from_millis(5)..Duration::from_millis(500);
 const DOWNLOADS: usize = 4;
@@ -45,7 +45,7 @@ impl Bootstrap<'_> {
         let built = attempt.wait(is_new).and_then(|outcome| attempt.fetch(outcome, self));
         let is_deleted = job.control.flags().ending.is_some_and(|end| end != Ending::Shutdown);
         // While the scheduler, the store or this server is away, the cluster goes on.
-        if built.is_ok() || is_deleted || attempt.is_void.load(Relaxed) {
+        if is_deleted || attempt.is_void.load(Relaxed) {
             attempt.end();
         }
         built
@@ -86,7 +86,6 @@ impl Bootstrap<'_> {
             skipped: self.version.skipped.clone(),
             stages: cluster::stages(&job.plan, &divisions),
             divisions,
-            now_ms: now_ms(),
         };
         let ticket = self.ticket(cluster::random_id());
         stored::remove_directory(&self.spill.directory)?;
@@ -126,11 +125,14 @@ impl Attempt<'_> {
             return Ok(outcome);
         }
         loop {
-            let trouble = match self.ask(may_start)? {
-                State::Running { stage, tasks_done, tasks } => {
+            let trouble = match self
+                .ask(may_start)
+                .inspect_err(|_| self.is_void.store(may_start, Relaxed))?
+            {
+                State::Running { stage, tasks_done, tasks, trouble } => {
                     self.show(stage, tasks_done as u64, tasks as u64);
                     may_start = false;
-                    None
+                    trouble
                 }
                 State::LacksExecutors => Some(
                     error!(Unavailable, "the bootstrap cluster has no executors")
@@ -205,7 +207,7 @@ impl Attempt<'_> {
     }
 
     /// Executors stop once the orders are gone, even if the scheduler cannot be told. What cannot be
-    /// removed now goes with the next attempt, or with the job.
+    /// removed now goes with the next attempt or checkpoint.
     fn end(&self) {
         if let Err(error) = self.objects.delete_all(&self.ticket.directory()) {
             tracing::warn!(job = self.job.name, "cannot remove a bootstrap's files: {error}");

@@ -66,6 +66,8 @@ struct Shelf<'a> {
     damaged: HashSet<String>,
     /// With how long each has gone unrenewed.
     holds: Vec<(String, i64)>,
+    /// Whether a [cluster](crate::cluster) has left files.
+    has_bootstrap: bool,
 }
 
 /// The checkpoint that a file or a hold is named after.
@@ -83,7 +85,8 @@ impl<'a> Shelf<'a> {
         let listed = objects.list(&root)?;
         let now_ms = listed.iter().map(|object| object.modified_ms).max().unwrap_or(0);
         let (numbers, file_bytes, damaged, holds) = Default::default();
-        let mut shelf = Self { objects, root, numbers, file_bytes, damaged, holds };
+        let mut shelf =
+            Self { objects, root, numbers, file_bytes, damaged, holds, has_bootstrap: false };
         for object in listed {
             match object.key.split_once('/') {
                 Some(("checkpoints", number)) => shelf.numbers.extend(number.parse::<u64>()),
@@ -92,6 +95,7 @@ impl<'a> Shelf<'a> {
                 Some(("holds", name)) => {
                     shelf.holds.push((name.to_owned(), now_ms - object.modified_ms))
                 }
+                Some(("bootstrap", _)) => shelf.has_bootstrap = true,
                 _ => {}
             }
         }

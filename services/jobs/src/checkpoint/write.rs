@@ -89,6 +89,9 @@ pub fn write(job: &Job, objects: &Objects, published: &Published) -> Result<(Man
 }
 
 fn remove_unused(shelf: &Shelf, kept_count: usize) -> Result<()> {
+    if shelf.has_bootstrap {
+        shelf.objects.delete_all(&format!("{}/bootstrap", shelf.root))?;
+    }
     let newest = *shelf
         .numbers
         .last()

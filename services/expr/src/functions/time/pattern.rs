@@ -1,6 +1,6 @@
 //! Java's date patterns, in the English of the United States.
 
-use std::fmt::Write;
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike};
@@ -73,8 +73,15 @@ fn week_end(date: NaiveDate) -> NaiveDate {
     date + TimeDelta::days((6 - date.weekday().num_days_from_sunday()).into())
 }
 
+enum Piece {
+    /// Padded with zeros to its field's width.
+    Number(u32),
+    Text(Cow<'static, str>),
+}
+
 pub fn format(at: NaiveDateTime, zone: Zone, pattern: &str, dialect: Dialect) -> Result<String> {
-    let mut out = String::new();
+    use Piece::{Number, Text};
+    let mut out = String::with_capacity(2 * pattern.len());
     let offset = || at - zone.to_utc(at);
     for token in tokens(pattern).iter() {
         let (letter, width) = match *token {
@@ -84,53 +91,61 @@ pub fn format(at: NaiveDateTime, zone: Zone, pattern: &str, dialect: Dialect) ->
             }
             Token::Field(letter, width) => (letter, width),
         };
-        let name = |name: &str| {
-            name[..[3, name.len(), 1]
-                [width.clamp(3, if dialect == Dialect::Simple { 4 } else { 5 }) - 3]]
-                .to_owned()
+        let name = |name: &'static str| {
+            let form = width.clamp(3, if dialect == Dialect::Simple { 4 } else { 5 }) - 3;
+            Text(name[..[3, name.len(), 1][form]].into())
         };
-        let number = |value: u32| format!("{value:0width$}");
         let year =
-            |year: i32| number(year.unsigned_abs() % if width == 2 { 100 } else { u32::MAX });
+            |year: i32| Number(year.unsigned_abs() % if width == 2 { 100 } else { u32::MAX });
         let weekday = at.weekday().num_days_from_sunday();
-        let text = match letter {
+        let piece = match letter {
             '[' | ']' => continue,
-            'G' => if width == 4 && dialect == Dialect::Formatter { "Anno Domini" } else { "AD" }
-                .to_owned(),
-            'u' if dialect == Dialect::Simple => number(at.weekday().number_from_monday()),
+            'G' if width == 4 && dialect == Dialect::Formatter => Text("Anno Domini".into()),
+            'G' => Text("AD".into()),
+            'u' if dialect == Dialect::Simple => Number(at.weekday().number_from_monday()),
             'y' | 'u' => year(at.year()),
             'Y' => year(week_end(at.date()).year()),
-            'Q' | 'q' if width == 3 => format!("Q{}", at.quarter()),
-            'Q' | 'q' if width < 3 => number(at.quarter()),
+            'Q' | 'q' if width == 3 => Text(format!("Q{}", at.quarter()).into()),
+            'Q' | 'q' if width < 3 => Number(at.quarter()),
             'M' | 'L' if width >= 3 => name(MONTHS[at.month0() as usize]),
-            'M' | 'L' => number(at.month()),
-            'w' => number(week_end(at.date()).ordinal0() / 7 + 1),
-            'W' => number((at.day0() + 6 - weekday) / 7 + 1),
-            'F' => number(at.day0() / 7 + 1),
-            'D' => number(at.ordinal()),
-            'd' => number(at.day()),
-            'e' | 'c' if width < 3 => number(weekday + 1),
+            'M' | 'L' => Number(at.month()),
+            'w' => Number(week_end(at.date()).ordinal0() / 7 + 1),
+            'W' => Number((at.day0() + 6 - weekday) / 7 + 1),
+            'F' => Number(at.day0() / 7 + 1),
+            'D' => Number(at.ordinal()),
+            'd' => Number(at.day()),
+            'e' | 'c' if width < 3 => Number(weekday + 1),
             'E' | 'e' | 'c' => name(WEEKDAYS[weekday as usize]),
-            'a' => if at.hour() < 12 { "AM" } else { "PM" }.to_owned(),
-            'H' => number(at.hour()),
-            'k' => number((at.hour() + 23) % 24 + 1),
-            'K' => number(at.hour() % 12),
-            'h' => number(at.hour12().1),
-            'm' => number(at.minute()),
-            's' => number(at.second()),
-            'S' if dialect == Dialect::Simple => number(at.nanosecond() / 1_000_000),
-            'S' if width <= 9 => number(at.nanosecond() / 10_u32.pow(9 - width as u32)),
-            'n' => number(at.nanosecond()),
-            'z' => zone.abbreviation(zone.to_utc(at)),
-            'X' if offset().is_zero() => "Z".to_owned(),
+            'a' => Text(if at.hour() < 12 { "AM" } else { "PM" }.into()),
+            'H' => Number(at.hour()),
+            'k' => Number((at.hour() + 23) % 24 + 1),
+            'K' => Number(at.hour() % 12),
+            'h' => Number(at.hour12().1),
+            'm' => Number(at.minute()),
+            's' => Number(at.second()),
+            'S' if dialect == Dialect::Simple => Number(at.nanosecond() / 1_000_000),
+            'S' if width <= 9 => Number(at.nanosecond() / 10_u32.pow(9 - width as u32)),
+            'n' => Number(at.nanosecond()),
+            'z' => Text(zone.abbreviation(zone.to_utc(at)).into()),
+            'X' if offset().is_zero() => Text("Z".into()),
             'X' | 'x' if width == 1 => {
-                format_offset(offset(), "").trim_end_matches("00").to_owned()
+                Text(format_offset(offset(), "").trim_end_matches("00").to_owned().into())
             }
-            'X' | 'x' => format_offset(offset(), if width % 2 == 1 { ":" } else { "" }),
-            'Z' => format_offset(offset(), if width == 5 { ":" } else { "" }),
+            'X' | 'x' => {
+                Text(format_offset(offset(), if width % 2 == 1 { ":" } else { "" }).into())
+            }
+            'Z' => Text(format_offset(offset(), if width == 5 { ":" } else { "" }).into()),
             _ => return Err(unknown(letter)),
         };
-        _ = out.write_str(&text);
+        match piece {
+            Text(text) => out.push_str(&text),
+            Number(value) => {
+                let mut buffer = itoa::Buffer::new();
+                let digits = buffer.format(value);
+                (digits.len()..width).for_each(|_| out.push('0'));
+                out.push_str(digits);
+            }
+        }
     }
     Ok(out)
 }

@@ -89,7 +89,7 @@ pub fn interval(text: &str, first: &str, last: Option<&str>) -> Result<Expr> {
 }
 
 pub fn register(registry: &mut Registry) {
-    registry.rows("$SHIFT", &[Moment, Any], By(shifted_type), shift);
+    registry.add("$SHIFT", &[Moment, Any], By(shifted_type), Body::Columns(shift));
     registry.rewrite("TIMESTAMPADD", &[Text, Integer, Moment], |mut args| {
         let (mut moment, count, unit) = (args.remove(2), args.remove(1), unit_of(&args));
         if moment.ty.kind == Kind::Date && matches!(span(&unit)?, Span::Nanos(..DAY)) {
@@ -161,16 +161,34 @@ fn add_months(moment: NaiveDateTime, months: i64) -> Option<NaiveDateTime> {
     if months < 0 { moment.checked_sub_months(count) } else { moment.checked_add_months(count) }
 }
 
-fn shift<'a>(site: &Site, args: &'a [Value<'a>]) -> Result<Value<'a>> {
-    let (kind, amount) = (&site.result, args[1].int());
-    let moment = time::to_datetime(args[0].int(), kind);
-    let shifted = match (site.kind(1), kind) {
-        (Kind::IntervalMonths, _) => add_months(moment, amount),
-        (_, Kind::Date) => TimeDelta::try_days(amount / MILLIS_PER_DAY)
-            .and_then(|days| moment.checked_add_signed(days)),
-        _ => TimeDelta::try_milliseconds(amount).and_then(|delta| moment.checked_add_signed(delta)),
+fn shift(site: &Site, args: &[ArrayRef]) -> Result<ArrayRef> {
+    let (kind, unit) = (&site.result, time::unit_nanos(&site.result));
+    let ([times, amounts], beyond) =
+        ([0, 1].map(|arg| args[arg].as_primitive::<Int64Type>()), || time::out_of_range(kind));
+    let (convert, per_millisecond) = (time::converter(unit, kind), 1_000_000 / unit);
+    let on_calendar = |value, amount| {
+        let moment = time::to_datetime(value, kind);
+        let shifted = match (site.kind(1), kind) {
+            (Kind::IntervalMonths, _) => add_months(moment, amount),
+            (_, Kind::Date) => TimeDelta::try_days(amount / MILLIS_PER_DAY)
+                .and_then(|days| moment.checked_add_signed(days)),
+            _ => TimeDelta::try_milliseconds(amount)
+                .and_then(|delta| moment.checked_add_signed(delta)),
+        };
+        time::from_datetime(shifted.ok_or_else(beyond)?, kind)
     };
-    time::from_datetime(shifted.ok_or_else(|| time::out_of_range(kind))?, kind).map(Value::Int)
+    let by_sum = |value: i64, millis: i64| {
+        let shifted = i128::from(value) + i128::from(millis) * i128::from(per_millisecond);
+        convert(shifted.try_into().map_err(|_| beyond())?)
+    };
+    let is_sum = kind.is_timestamp() && *site.kind(1) == Kind::IntervalMillis;
+    let shifted = times.iter().zip(amounts).map(|(value, amount)| {
+        let shift = |(value, amount)| {
+            if is_sum { by_sum(value, amount) } else { on_calendar(value, amount) }
+        };
+        value.zip(amount).map(shift).transpose()
+    });
+    Ok(Arc::new(shifted.collect::<Result<Int64Array>>()?))
 }
 
 fn nanos_between(from: NaiveDateTime, to: NaiveDateTime) -> i128 {

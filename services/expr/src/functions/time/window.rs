@@ -54,7 +54,7 @@ pub fn register(registry: &mut Registry) {
     let timestamp = |site: &Site, args: &[ArrayRef]| {
         let micros: Int64Array = args[0]
             .as_primitive::<Int64Type>()
-            .try_unary(|millis| time::convert(millis, 1_000_000, &site.result))?;
+            .try_unary(time::converter(1_000_000, &site.result))?;
         Ok(Arc::new(micros) as ArrayRef)
     };
     registry.add("$TIMESTAMP", &[Any], Returns::First, Body::Columns(timestamp));
