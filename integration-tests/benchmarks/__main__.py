@@ -14,7 +14,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import chart, formats, lakes, operations, serving, small_things, tables, tools
+from benchmarks import (
+    chart,
+    cluster,
+    formats,
+    lakes,
+    operations,
+    serving,
+    small_things,
+    tables,
+    tools,
+)
 from benchmarks.matrix import Matrix
 from benchmarks.report import Measurement, progress
 from benchmarks.results import SIZES, THAWLINE, Results, size_name, summary_of
@@ -29,6 +39,7 @@ OTHERS: dict[str, Callable[[Testbed], Iterator[Measurement]]] = {
     "s3": lakes.from_s3,
     "equality-deletes": lakes.equality_deletes,
     "formats": formats.formats,
+    "cluster": cluster.cluster,
     "serving": serving.serving,
     "restart": operations.restart,
     "checkpoint": operations.checkpoint,

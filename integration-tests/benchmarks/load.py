@@ -14,6 +14,7 @@ from benchmarks.workloads.generators import scaled
 KEY = "<key>"
 CONNECTIONS = 64
 THROUGHPUT_SECONDS = 3
+WARM_UP_SECONDS = 20
 LATENCY_SECONDS = 10
 LOOKUPS_PER_SECOND = 10_000
 RECORDS_PER_SECOND = 20_000
@@ -84,7 +85,7 @@ def latency(
     if store.topic:
         flags |= testbed.broker.topic_flags(store.topic)
     # The first round warms the write paths, the broker's too, and is not counted.
-    for seconds in (THROUGHPUT_SECONDS, LATENCY_SECONDS):
+    for seconds in (WARM_UP_SECONDS, LATENCY_SECONDS):
         flags["duration"] = f"{seconds}s"
         ingest = loadgen("ingest", **flags, rate=RECORDS_PER_SECOND)
         with testbed.scratch() as directory, running(ingest, directory / "ingest.log") as writer:

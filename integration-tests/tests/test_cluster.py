@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from email.message import Message
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -78,10 +79,16 @@ def held(binary: Path, sales: Sales, s3: S3, proxy: Proxy, tmp_path: Path) -> It
 
 def trouble(job: Job, words: str) -> Json:
     """Wait for a fault that is being retried, while the job shows no rows."""
-    status = wait_until(lambda: words in str((now := job.status())["error"]) and now, words)
-    assert (status["state"], status["error"]["code"]) == ("bootstrapping", "unavailable")
+
+    def shown() -> Json | None:
+        status = job.status()
+        return status if words in str(status["error"]) else None
+
+    status = wait_until(shown, words)
+    error: Json = status["error"]
+    assert (status["state"], error["code"]) == ("bootstrapping", "unavailable")
     job.read("spend").error(503, "not_ready")
-    return status["error"]
+    return error
 
 
 def test_the_status_equals_that_of_a_local_bootstrap(
@@ -143,14 +150,12 @@ def test_executors_come_and_go(
     server: Server, sales: Sales, cluster: BootstrapCluster, seed: int
 ) -> None:
     rng, job = random.Random(seed), submit(server, views(1), *sales.sources)
+
+    def has_run(tasks: int) -> bool:
+        return len(cluster.finished_tasks()) >= tasks or job.status()["state"] == "live"
+
     for _ in range(3):
-        wanted = len(cluster.finished_tasks()) + rng.randint(1, 7)
-        wait_until(
-            lambda wanted=wanted: (
-                len(cluster.finished_tasks()) >= wanted or job.status()["state"] == "live"
-            ),
-            "some tasks",
-        )
+        wait_until(partial(has_run, len(cluster.finished_tasks()) + rng.randint(1, 7)), "tasks")
         kill(rng.choice([each for each in cluster.executors if each.poll() is None]))
         cluster.start_executor()
     sales.assert_exact(job)
@@ -220,7 +225,7 @@ def test_another_release_is_refused_by_name(
     scheduler = Client(f"http://{cluster.address}")
 
     def claim_another_release(target: str, _: Message) -> tuple[int, bytes]:
-        _, route, _, *names = target.split("/")
+        route, _release, *names = target.split("/")[1:]
         return 200, scheduler.request("PUT", "/".join(["", route, "0.0.9", *names])).body
 
     with Proxy(cluster.port) as proxy:

@@ -1,8 +1,10 @@
-//! Asks about a topic. It has its own connection, because a reader's is busy with long polls.
+//! Asks about a topic. A reader's connection is busy with long polls, so probes have their own, which
+//! all with the same settings share.
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode;
@@ -49,7 +51,7 @@ impl ClientContext for LastError {
 impl ConsumerContext for LastError {}
 
 pub struct Probe {
-    consumer: BaseConsumer<LastError>,
+    consumer: Arc<BaseConsumer<LastError>>,
     connection: Connection,
     topic: String,
     /// The broker that is asked about the topic, until it fails to answer.
@@ -63,7 +65,17 @@ pub(crate) fn cannot_start(cause: KafkaError) -> Error {
 
 impl Probe {
     pub fn new(connection: &Connection, topic: &str) -> Result<Self> {
-        Self::with(connection, topic, &connection.client())
+        static CLIENTS: Mutex<Vec<(Connection, Weak<BaseConsumer<LastError>>)>> =
+            Mutex::new(Vec::new());
+        let mut clients = CLIENTS.lock();
+        clients.retain(|(_, client)| client.strong_count() > 0);
+        let mut known = clients.iter().filter(|(known, _)| known.is_same(connection));
+        if let Some(consumer) = known.find_map(|(_, client)| client.upgrade()) {
+            return Ok(Self::using(connection, topic, consumer));
+        }
+        let probe = Self::with(connection, topic, &connection.client())?;
+        clients.push((connection.clone(), Arc::downgrade(&probe.consumer)));
+        Ok(probe)
     }
 
     /// One whose [`When::Latest`] lies past open transactions.
@@ -76,18 +88,23 @@ impl Probe {
     }
 
     fn with(connection: &Connection, topic: &str, config: &ClientConfig) -> Result<Self> {
-        Ok(Self {
-            consumer: config.create_with_context(LastError::default()).map_err(cannot_start)?,
+        let consumer = config.create_with_context(LastError::default()).map_err(cannot_start)?;
+        Ok(Self::using(connection, topic, Arc::new(consumer)))
+    }
+
+    fn using(connection: &Connection, topic: &str, consumer: Arc<BaseConsumer<LastError>>) -> Self {
+        Self {
+            consumer,
             connection: connection.clone(),
             topic: topic.to_owned(),
             broker: Mutex::default(),
-        })
+        }
     }
 
     fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
         // One poll ends at any event, and the reason may lie behind others.
         (0..64).for_each(|_| _ = self.consumer.poll(Duration::from_micros(200)));
-        let reason = self.take_last_error().unwrap_or_else(|| cause.to_string());
+        let reason = self.last_error().clone().unwrap_or_else(|| cause.to_string());
         error!(
             Unavailable,
             "Kafka at {} gave no answer about topic `{}`: {reason}",
@@ -96,9 +113,10 @@ impl Probe {
         )
     }
 
-    fn take_last_error(&self) -> Option<String> {
+    /// It stays until a broker answers, since other probes fail for the same reason.
+    fn last_error(&self) -> MutexGuard<'_, Option<String>> {
         while self.consumer.poll(Duration::ZERO).is_some() {}
-        self.consumer.context().0.lock().take()
+        self.consumer.context().0.lock()
     }
 
     /// A live broker. Left to itself the client would wait for a controller, which not every cluster names.
@@ -129,7 +147,7 @@ impl Probe {
     pub fn describe(&self) -> Result<Option<Topic>> {
         match native::describe_topic(self.consumer.client(), self.broker()?, &self.topic, TIMEOUT) {
             Ok((id, partitions)) => {
-                self.take_last_error();
+                self.last_error().take();
                 Ok(Some(Topic { id, partitions }))
             }
             Err(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {

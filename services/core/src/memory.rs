@@ -58,7 +58,7 @@ pub struct Share(Budget);
 impl Share {
     /// Shrinks as other buffers open. Beyond the upper bound a sort only misses the cache more.
     pub fn bytes(&self) -> usize {
-        (self.0.total_bytes / 4 / self.0.open_buffers.load(Relaxed)).clamp(MIB / 4, *EXP * MIB)
+        (self.0.total_bytes / 4 / self.0.open_buffers.load(Relaxed)).clamp(MIB / 4, 32 * MIB)
     }
 }
 
@@ -67,5 +67,3 @@ impl Drop for Share {
         self.0.open_buffers.fetch_sub(1, Relaxed);
     }
 }
-static EXP: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("EXP").map_or(32, |v| v.parse().unwrap()));

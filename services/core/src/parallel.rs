@@ -17,7 +17,8 @@ pub fn cores() -> usize {
 #[derive(Clone, Copy)]
 pub enum Duty {
     Lookups,
-    Job,
+    Epochs,
+    Bootstrap,
     Query,
 }
 
@@ -26,7 +27,8 @@ pub enum Duty {
 pub fn take_up(duty: Duty) {
     let (niceness, slice_us) = match duty {
         Duty::Lookups => (0, 100),
-        Duty::Job => (5, 20_000),
+        Duty::Epochs => (0, 1_000),
+        Duty::Bootstrap => (5, 20_000),
         Duty::Query => (10, 20_000),
     };
     #[cfg(target_os = "linux")]
@@ -40,6 +42,18 @@ pub fn take_up(duty: Duty) {
         // A refusal only costs latency.
         libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
     }
+}
+
+/// Works on a thread of its own, since a thread that has given way cannot take that back.
+pub fn on_duty<T: Send>(duty: Duty, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
+                take_up(duty);
+                work()
+            });
+        thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 /// Raises the limit on open files, which often starts at 1,024, as far as it goes.

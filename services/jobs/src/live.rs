@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use thawline_core::{Code, Result};
+use thawline_core::{Code, Result, parallel};
 use thawline_engine::Engine;
 use thawline_hybrid::{Fetched, Follower, Intake, RecordId, Standing};
 use thawline_state::{Epoch, Store};
@@ -18,6 +18,8 @@ use crate::{Job, now_ms};
 /// Kafka, a probe or a request wakes the job sooner.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
 const SLOW_EPOCH: Duration = Duration::from_millis(10);
+/// Connecting to a topic is mostly waiting.
+const CONNECTING_AT_ONCE: usize = 8;
 /// Records are decoded on several cores in shares of this many.
 const SHARE_RECORDS: usize = 4096;
 
@@ -100,18 +102,18 @@ impl Live<'_> {
             self.progress.tables.push(standing);
         }
         let queue_bytes = self.fetch_bytes().max(1 << 20);
-        for standing in &mut self.progress.tables[followers.len()..] {
-            let (source, work) = (
-                job.source(standing)?,
-                (&job.node.spill, &self.skipped[..], &(|_, _| job.control.check()) as _),
-            );
-            let follower = source
-                .topic
-                .as_ref()
-                .map(|_| Follower::new(&source, standing, (queue_bytes, &job.signal), work));
-            followers.push(follower.transpose()?);
-        }
-        Ok(())
+        let (new, skipped) = (followers.len(), &self.skipped[..]);
+        followers.resize_with(self.progress.tables.len(), || None);
+        let waiting = self.progress.tables[new..].iter_mut().zip(&mut followers[new..]);
+        parallel::run_tasks(&mut [(); CONNECTING_AT_ONCE], waiting, |(), (standing, follower)| {
+            let source = job.source(standing)?;
+            if source.topic.is_some() {
+                let work = (&job.node.spill, skipped, &(|_, _| job.control.check()) as _);
+                *follower =
+                    Some(Follower::new(&source, standing, (queue_bytes, &job.signal), work)?);
+            }
+            Ok(())
+        })
     }
 
     fn poll(&mut self, followers: &mut [Option<Follower>]) -> Result<Vec<(usize, Fetched)>> {

@@ -54,7 +54,7 @@ pub fn spawn(job: &Arc<Job>, store: Option<Store>) -> Result<Receiver<()>> {
         clean_up(job);
         drop(alive);
     };
-    start("job", Duty::Job, Box::new(work)).map(|_| Ok(ended))?
+    start("job", Duty::Epochs, Box::new(work)).map(|_| Ok(ended))?
 }
 
 /// What cannot be removed now is removed at the next start.
@@ -132,7 +132,7 @@ fn obtain_state(job: &Job) -> Result<Option<Store>> {
             job.control.back_off(CHECKPOINT_POLL);
             return Ok(None);
         }
-        bootstrap::run(job)?;
+        parallel::on_duty(Duty::Bootstrap, || bootstrap::run(job))?;
     }
     job.note_trouble(Thread::Worker, None);
     _ = stored::remove_directory(&job.scratch_directory("bootstrap"));

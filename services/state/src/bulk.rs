@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use rocksdb::{IngestExternalFileOptions, Options, SstFileWriter};
+use rocksdb::{DBCompressionType, IngestExternalFileOptions, Options, SstFileWriter};
 use thawline_core::Result;
 
 use crate::{Storage, Store, failed};
@@ -12,11 +12,14 @@ use crate::{Storage, Store, failed};
 /// Keeps any one later compaction short.
 const FILE_BYTES: usize = 128 << 20;
 
+/// Hashes and a few numbers hardly compress. A file's first entry stands for the rest.
+const SHORT_ENTRY_BYTES: usize = 40;
+
 pub struct BulkLoad {
     pub(crate) storage: Storage,
     directory: PathBuf,
-    /// For views, and for operator state.
-    options: [Options; 2],
+    /// For views and for operator state, each without compression and with it.
+    options: [[Options; 2]; 2],
     next_file: AtomicUsize,
     finished: Mutex<Vec<usize>>,
 }
@@ -25,7 +28,11 @@ impl BulkLoad {
     /// Files wait in `directory`, which must be on the store's file system. `finished` are those
     /// that an earlier load left there.
     pub fn new(storage: &Storage, directory: &Path, finished: Vec<usize>) -> Self {
-        let options = [false, true].map(|filters_prefixes| storage.options(filters_prefixes));
+        let options = [false, true].map(|filters_prefixes| {
+            let mut plain = storage.options(filters_prefixes);
+            plain.set_compression_type(DBCompressionType::None);
+            [plain, storage.options(filters_prefixes)]
+        });
         Self {
             storage: storage.clone(),
             directory: directory.to_owned(),
@@ -79,7 +86,7 @@ impl BulkLoad {
 /// Takes keys in ascending order.
 pub(crate) struct SstWriter<'a> {
     load: &'a BulkLoad,
-    options: &'a Options,
+    options: &'a [Options; 2],
     open: Option<(SstFileWriter<'a>, usize)>,
     bytes: usize,
 }
@@ -92,7 +99,8 @@ impl SstWriter<'_> {
             Some(open) => open,
             closed => {
                 let number = self.load.next_file.fetch_add(1, Relaxed);
-                let file = SstFileWriter::create(self.options);
+                let is_long = key.len() + value.map_or(0, <[u8]>::len) > SHORT_ENTRY_BYTES;
+                let file = SstFileWriter::create(&self.options[usize::from(is_long)]);
                 file.open(self.load.path(number)).map_err(failed)?;
                 closed.insert((file, number))
             }

@@ -68,7 +68,7 @@ impl Storage {
         options.set_avoid_unnecessary_blocking_io(true);
         options.set_compression_type(DBCompressionType::Lz4);
         // A negative level has LZ4 give up sooner on bytes that do not repeat.
-        options.set_compression_options(0, -8, 0, 0);
+        options.set_compression_options(0, -4, 0, 0);
         options.set_write_buffer_manager(&self.memtables);
         // A restart replays at most about this much of the log.
         options.set_write_buffer_size(32 << 20);

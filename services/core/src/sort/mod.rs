@@ -29,6 +29,8 @@ use crate::parallel::Round;
 
 /// Merging more runs at once would cost more in read buffers than a worker's share of memory.
 const MAX_FAN_IN: usize = 256;
+/// A small buffer sorts in the processor's cache. It grows with the runs, so that those stay few.
+const FIRST_BUFFER_BYTES: usize = 4 << 20;
 /// A last run up to this size stays in memory, so small jobs and live epochs touch no file.
 const RESIDENT_RUN_BYTES: usize = 2 << 20;
 
@@ -114,7 +116,7 @@ impl Sorter {
 
     #[cold]
     fn spill_if_full(&mut self) -> Result<()> {
-        let limit = self.share.bytes();
+        let limit = self.share.bytes().min(FIRST_BUFFER_BYTES + self.runs.len() * (512 << 10));
         if self.buffer.bytes() >= limit {
             self.write_run(true)?;
             self.buffer.shrink_to(limit);
