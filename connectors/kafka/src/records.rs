@@ -46,13 +46,17 @@ impl<'a> Record<'a> {
     }
 }
 
+/// One growing buffer would be copied again and again, into memory that must first be cleared.
+const CHUNK_BYTES: usize = 256 << 10;
+
 #[derive(Clone, Copy)]
 struct Entry {
     partition: u32,
     is_append_time: bool,
     offset: i64,
     timestamp_ms: i64,
-    start: usize,
+    chunk: u32,
+    start: u32,
     header_bytes: u32,
     key_bytes: Option<u32>,
     value_bytes: Option<u32>,
@@ -60,6 +64,9 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Records {
+    full: Vec<Vec<u8>>,
+    full_bytes: usize,
+    /// The chunk that is being filled.
     data: Vec<u8>,
     entries: Vec<Entry>,
 }
@@ -71,13 +78,19 @@ impl Records {
             record;
         let [key_bytes, value_bytes] =
             [key, value].map(|part| part.map(|bytes| bytes.len() as u32));
-        let (partition, start, header_bytes) =
-            (partition as u32, self.data.len(), packed_headers.len() as u32);
+        if self.data.len() > CHUNK_BYTES - CHUNK_BYTES / 16 {
+            self.full_bytes += self.data.len();
+            self.full.push(std::mem::replace(&mut self.data, Vec::with_capacity(CHUNK_BYTES)));
+        }
+        let [partition, chunk, start, header_bytes] =
+            [partition, self.full.len(), self.data.len(), packed_headers.len()]
+                .map(|number| number as u32);
         self.entries.push(Entry {
             partition,
             is_append_time,
             offset,
             timestamp_ms,
+            chunk,
             start,
             header_bytes,
             key_bytes,
@@ -101,12 +114,13 @@ impl Records {
             is_append_time,
             offset,
             timestamp_ms,
+            chunk,
             start,
             header_bytes,
             key_bytes,
             value_bytes,
         } = self.entries[index];
-        let mut rest = &self.data[start..];
+        let mut rest = &self.full.get(chunk as usize).unwrap_or(&self.data)[start as usize..];
         let [headers, key, value] = [Some(header_bytes), key_bytes, value_bytes]
             .map(|bytes| rest.split_off(..bytes? as usize));
         let (partition, packed_headers) = (partition as usize, headers.unwrap_or_default());
@@ -126,6 +140,6 @@ impl Records {
     }
 
     pub fn bytes(&self) -> usize {
-        self.data.len() + size_of_val(&self.entries[..])
+        self.full_bytes + self.data.len() + size_of_val(&self.entries[..])
     }
 }

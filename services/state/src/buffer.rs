@@ -128,6 +128,14 @@ impl Buffer {
         (chunk, index)
     }
 
+    /// The same, unless something is known of `sub` already.
+    #[inline]
+    pub fn assume(&mut self, sub: &[u8], stored: Option<&[u8]>) {
+        if let Err(place) = self.find(sub) {
+            self.insert(place, sub, stored);
+        }
+    }
+
     #[inline]
     pub fn set(&mut self, (chunk, index): Place, value: Option<&[u8]>) {
         // What came and went leaves nothing for a scan to pass over.

@@ -3,7 +3,7 @@
 //! Reads and writes go to a buffer until the key ends. Underneath it lies the job's store in a live
 //! epoch, and nothing in a bulk load, unless a hot key has spilled into a scratch store.
 
-use rocksdb::{DBRawIterator, PerfStatsLevel, ReadOptions};
+use rocksdb::PerfStatsLevel;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use thawline_core::codec::{self, AFTER_ALL};
@@ -60,8 +60,7 @@ pub struct KeyState<'a> {
     key_end: usize,
     buffer: Buffer,
     /// `None` for a view, whose keys have one entry.
-    preload: Option<Preload>,
-    whole_keys: Option<DBRawIterator<'a>>,
+    preload: Option<Preload<'a>>,
     /// Whether the buffer holds all of the key's state.
     is_whole: bool,
     files: Option<SstWriter<'a>>,
@@ -91,9 +90,10 @@ impl<'a> KeyState<'a> {
             path: layout::table(node).to_vec(),
             key_end: layout::TABLE_BYTES,
             buffer: Buffer::default(),
-            preload: (is_hashed && matches!(destination, Destination::Epoch(_)))
-                .then(Preload::default),
-            whole_keys: None,
+            preload: match destination {
+                Destination::Epoch(epoch) if is_hashed => Some(Preload::new(epoch.store, node)),
+                _ => None,
+            },
             is_whole: false,
             files: if let Destination::Bulk(load) = destination {
                 Some(load.writer(is_hashed))
@@ -115,42 +115,8 @@ impl<'a> KeyState<'a> {
         self.path.truncate(layout::TABLE_BYTES);
         codec::append(key, &mut self.path);
         (self.key_end, self.check_at_bytes, self.compact_at_bytes) = (self.path.len(), 64 << 10, 0);
-        self.is_whole = false;
-        if let Destination::Epoch(epoch) = self.destination
-            && self.preload.as_mut().is_some_and(Preload::is_likely_to_pay)
-        {
-            self.is_whole = self.read_whole(epoch.store);
-            self.preload.iter_mut().filter(|_| !self.is_whole).for_each(Preload::note_waste);
-        }
-    }
-
-    /// False if the key is too large. A failure is left for the reads that follow to report.
-    fn read_whole(&mut self, store: &'a Store) -> bool {
-        // Making an iterator costs more than moving one.
-        let mut entries = self.whole_keys.take().unwrap_or_else(|| {
-            let mut options = ReadOptions::default();
-            options.set_prefix_same_as_start(true);
-            options.set_max_skippable_internal_keys(preload::MOST_ENTRIES as u64);
-            store.db.raw_iterator_opt(options)
-        });
-        entries.seek(&self.path);
-        let mut room = preload::MOST_ENTRIES;
-        let is_whole = loop {
-            match entries
-                .item()
-                .and_then(|(path, value)| Some((path.strip_prefix(&self.path[..])?, value)))
-            {
-                None => break entries.status().is_ok(),
-                Some(_) if room == 0 || self.buffer.bytes() >= preload::MOST_BYTES => break false,
-                Some((sub, value)) => self.assume(sub, Some(value)),
-            }
-            // Entries that are there are usually wanted.
-            self.preload.iter().for_each(|preload| preload.count(1));
-            entries.next();
-            room -= 1;
-        };
-        self.whole_keys = Some(entries);
-        is_whole
+        self.is_whole =
+            self.preload.as_mut().is_some_and(|preload| preload.load(&self.path, &mut self.buffer));
     }
 
     /// The store that may hold sub-keys of the current key from `sub` on.
@@ -191,9 +157,7 @@ impl<'a> KeyState<'a> {
     /// Says what is stored under `sub`, which spares reading it.
     #[inline]
     pub fn assume(&mut self, sub: &[u8], stored: Option<&[u8]>) {
-        if let Err(place) = self.buffer.find(sub) {
-            self.buffer.insert(place, sub, stored);
-        }
+        self.buffer.assume(sub, stored);
     }
 
     /// `None` deletes the entry.

@@ -73,3 +73,40 @@ fn a_key_reads_like_a_map_through_spills_bulk_load_and_epochs() {
     let bytes = model.iter().map(|(sub, value)| 7 + sub.len() + value.len()).sum::<usize>();
     assert_eq!(usage, Usage { rows: model.len() as i64, bytes: bytes as i64 });
 }
+
+#[test]
+fn an_epoch_sees_the_same_state_however_close_together_its_keys_are() {
+    let directory = tempfile::tempdir().unwrap();
+    let spill = Spill::new(directory.path(), Budget::new(1 << 20));
+    let store = Storage::new(Budget::new(64 << 20)).unwrap().open(directory.path()).unwrap();
+    let (mut random, mut models) = (StdRng::seed_from_u64(3), vec![Model::new(); 5_000]);
+    for share in [0.5, 1.0, 0.02, 0.9, 0.2, 1.0] {
+        let epoch = Epoch::new(&store, usize::MAX);
+        // A sweep must end with its node.
+        for node in [0, 1] {
+            let mut state = KeyState::new(Destination::Epoch(&epoch), &spill, node, true);
+            for (key, model) in models.iter_mut().enumerate().filter(|(key, _)| key % 2 == node) {
+                if !random.random_bool(share) {
+                    continue;
+                }
+                state.begin(&(key as u32).to_be_bytes());
+                let mut page = Page::default();
+                assert!(state.read_range([&[], &[u8::MAX]], false, 999, &mut page).unwrap());
+                assert!(page.iter().eq(model.iter().map(|(sub, value)| (&sub[..], &value[..]))));
+                // Now and then a key grows large, or leaves many deleted entries behind.
+                let (subs, keeps) = (if key % 401 == 0 { 200 } else { 2 }, random.random_bool(0.6));
+                for sub in (0..subs).map(|sub| vec![sub]) {
+                    let value = keeps.then(|| vec![random.random()]);
+                    state.set(&sub, value.as_deref()).unwrap();
+                    match value {
+                        Some(value) => model.insert(sub, value),
+                        None => model.remove(&sub),
+                    };
+                }
+                state.end().unwrap();
+            }
+            state.finish().unwrap();
+        }
+        epoch.commit().unwrap();
+    }
+}
