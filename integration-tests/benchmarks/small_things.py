@@ -16,6 +16,7 @@ from benchmarks.testbed import Testbed
 from benchmarks.thawline import JOB, VIEW
 from benchmarks.usage import Meter
 from benchmarks.workloads import state
+from harness.client import INITIALIZE
 from harness.environment import BINARY, LOOPBACK, child_environment
 from harness.job import Job
 
@@ -26,16 +27,6 @@ IDLE_SECONDS = 10
 IDLE_PERCENT_OF_A_CORE = Goal("at most", 5)
 COMMAND_MS = Goal("at most", 50)
 COMMAND_RUNS = 7
-MCP_HELLO = {
-    "jsonrpc": "2.0",
-    "id": 1,
-    "method": "initialize",
-    "params": {
-        "protocolVersion": "2025-06-18",
-        "capabilities": {},
-        "clientInfo": {"name": "bench", "version": "1"},
-    },
-}
 
 
 def small_things(testbed: Testbed) -> Iterator[Measurement]:
@@ -138,6 +129,6 @@ def _ms_to_first_line(name: str, arguments: list[str], directory: Path) -> float
     temporary = {"TMPDIR": str(directory)}
     with running([BINARY, name, *arguments], directory / f"{name}.log", temporary) as child:
         if name == "mcp":
-            child.tell(json.dumps(MCP_HELLO))
+            child.tell(json.dumps(INITIALIZE))
         child.line(timeout=60)
         return 1000 * (time.perf_counter() - start)

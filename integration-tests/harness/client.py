@@ -13,6 +13,17 @@ from urllib.parse import urlencode, urlsplit
 from harness.waiting import TIMEOUT_SECONDS
 
 Json = dict[str, Any]
+# The message with which an MCP client begins.
+INITIALIZE = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "initialize",
+    "params": {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "test", "version": "1"},
+    },
+}
 
 
 @dataclass(frozen=True)

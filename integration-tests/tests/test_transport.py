@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness.client import Client
+from harness.client import INITIALIZE, Client
 from harness.environment import LOOPBACK
 from harness.server import Server, run_cli
 
@@ -30,16 +30,6 @@ UNDOCUMENTED_ROUTES = [
     ("OPTIONS", "/v1/query"),
     ("GET", "/absent"),
 ]
-INITIALIZE = {
-    "jsonrpc": "2.0",
-    "id": 1,
-    "method": "initialize",
-    "params": {
-        "protocolVersion": "2025-06-18",
-        "capabilities": {},
-        "clientInfo": {"name": "test", "version": "1"},
-    },
-}
 
 
 def configured(directory: Path, settings: str) -> Server:

@@ -90,7 +90,11 @@ impl Server {
             handle.graceful_shutdown(Some(DRAIN_TIME));
             // Reads that wait for a record need the jobs. Those still waiting near the end get an error.
             _ = tokio::time::timeout(DRAIN_TIME.mul_f32(0.9), is_drained).await;
-            blocking(move || Ok(()).map(|()| jobs.stop())).await
+            blocking(move || {
+                jobs.stop();
+                Ok(())
+            })
+            .await
         });
         match self.tls {
             Some(tls) => {

@@ -1,6 +1,6 @@
 //! The bootstraps that an executor has tasks of. Each is planned and connected once.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -70,12 +70,13 @@ impl Attempt {
 
     /// Only for a scan that has one.
     pub fn lake(&self, scan: usize) -> Result<Arc<Lake>> {
-        let mut lakes = self.lakes.lock();
-        if !lakes.contains_key(&scan) {
-            let lake = self.orders.pins[scan].clone().open_lake(&self.tables[scan])?;
-            lakes.insert(scan, Arc::new(lake.expect("the server has opened it")));
-        }
-        Ok(lakes[&scan].clone())
+        Ok(match self.lakes.lock().entry(scan) {
+            Entry::Occupied(open) => open.get().clone(),
+            Entry::Vacant(place) => {
+                let lake = self.orders.pins[scan].clone().open_lake(&self.tables[scan])?;
+                place.insert(Arc::new(lake.expect("the server has opened it"))).clone()
+            }
+        })
     }
 }
 

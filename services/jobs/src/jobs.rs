@@ -182,7 +182,10 @@ impl Jobs {
 
     /// This node applies no record after it returns. Reads go on.
     pub fn pause(&self, name: &str) -> Result<Arc<Job>> {
-        let pause = |definition: &mut Definition| Ok(()).map(|()| definition.is_paused = true);
+        let pause = |definition: &mut Definition| {
+            definition.is_paused = true;
+            Ok(())
+        };
         self.edit(name, pause).inspect(|job| job.control.settle())
     }
 
@@ -232,7 +235,10 @@ impl Jobs {
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        self.node.registry.edit(name, |definition| Ok(()).map(|()| *definition = None))?;
+        self.node.registry.edit(name, |definition| {
+            *definition = None;
+            Ok(())
+        })?;
         self.reconcile()?;
         self.node.sync_nudge.wake();
         self.await_ended(|job| job.name == name && job.is_stopped());

@@ -152,7 +152,10 @@ impl Plan {
 #[inline]
 fn read_leaf(leaf: Leaf, kind: &Kind, input: &mut &[u8], builder: &mut Builder) -> Result<()> {
     let scalar = match leaf {
-        Leaf::Null => return Ok(()).map(|()| builder.push_null()),
+        Leaf::Null => {
+            builder.push_null();
+            return Ok(());
+        }
         Leaf::Bool => Scalar::Bool(wire::fixed(input)? != [0]),
         Leaf::Float => Scalar::Float(f32::from_le_bytes(wire::fixed(input)?)),
         Leaf::Double => Scalar::Double(f64::from_le_bytes(wire::fixed(input)?)),

@@ -206,7 +206,10 @@ impl Shape {
                 single.push(single.zero(), builder)
             }
             Self::One(..) => Ok(()),
-            Self::List(_) => Ok(()).map(|()| builder.close_nested()),
+            Self::List(_) => {
+                builder.close_nested();
+                Ok(())
+            }
             Self::Map(_, entries) => push_map(entries, builder),
         }
     }

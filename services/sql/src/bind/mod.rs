@@ -4,6 +4,7 @@ mod aggregate;
 mod changelog;
 mod expression;
 mod from;
+mod group;
 mod insert;
 mod over;
 mod pattern;

@@ -82,7 +82,8 @@ impl Recognizer {
         let Self { registers, buffers: [stack, updated], .. } = self;
         let mut column = |index: usize, out: &mut Vec<u8>| {
             let Some(number) = index.checked_sub(values.len()) else {
-                return Ok(()).map(|()| out.extend_from_slice(values[index]));
+                out.extend_from_slice(values[index]);
+                return Ok(());
             };
             let (register, memory) =
                 (&mut registers[number], memories(&so_far.memory).nth(number).unwrap_or_default());
