@@ -125,7 +125,7 @@ fn answer(storage: &Storage, script: &Script, case: &Json, quarters: usize) -> R
     let directory = tempfile::tempdir()?;
     let spill = Spill::new(directory.path(), storage.budget.clone()).saving_in(directory.path());
     let mut engine = Engine::new(&script.plan, spill.clone())?;
-    let load = BulkLoad::new(&storage, directory.path(), Vec::new());
+    let load = BulkLoad::new(storage, directory.path(), Vec::new());
     let (inputs, seam) =
         (inputs(&mut engine, script, case)?, |input: &Input| input.records * quarters / 4);
     let mut watermarks_ms = feed(&mut engine, script, &inputs, |input| 0..seam(input))?;
