@@ -17,14 +17,15 @@ from harness.client import Client, Json
 from harness.daemon import kill
 from harness.environment import LOOPBACK, child_environment
 from harness.job import Job, submit
+from harness.kafka import Kafka, Record
 from harness.proxy import Proxy
 from harness.s3 import S3, Bucket
 from harness.scenario import Scenario
 from harness.seeds import seeds
 from harness.server import Server, run_cli
-from harness.source import Source
+from harness.source import Encoding, Source
 from harness.waiting import TIMEOUT_SECONDS, wait_until
-from models.orders import COLUMNS, SPEND, assert_exact, place
+from models.orders import COLUMNS, SPEND, assert_exact, order, place, spend, spend_of
 from models.sales import LAKE_ORDERS, Sales, views
 
 FILES_BEFORE_THE_GATE = 3
@@ -217,6 +218,31 @@ def test_a_job_waits_for_the_scheduler_and_then_for_executors(
             cluster.start_executor()
             assert_exact(job)
         assert job.status()["error"] is None
+
+
+def test_retention_may_pass_while_a_job_waits_for_executors(
+    binary: Path, kafka: Kafka, orders: Source, tmp_path: Path
+) -> None:
+    recent = Source("orders", COLUMNS, kafka.topic("recent"), orders.lake, Encoding.APPEND)
+    place(recent, 10)
+    place(orders, 10)
+    orders.archive()
+    # The end that the server fixes lies behind a marker, for which the lake has no row.
+    with orders.topic.transaction([Record(order(n)) for n in range(10, 20)], commit=True):
+        pass
+    cluster = BootstrapCluster(tmp_path / "cluster", executors=0)
+    with cluster, Server(tmp_path / "server", cluster.server_arguments) as server:
+        healed, shortened = submit(server, SPEND, orders), submit(server, SPEND, recent, name="new")
+        for job in (healed, shortened):
+            trouble(job, "has no executors")
+        place(orders, 10)
+        orders.archive_more()
+        orders.expire_archived()
+        recent.topic.delete_records(before=4)
+        cluster.start_executor()
+        assert_exact(healed)
+        assert spend_of(shortened.rows("spend")) == spend(recent.topic.records[4:])
+        assert len({task["attempt"] for task in cluster.finished_tasks()}) == 2
 
 
 def test_another_release_is_refused_by_name(

@@ -67,6 +67,10 @@ impl Probe {
     pub fn new(connection: &Connection, topic: &str) -> Result<Self> {
         static CLIENTS: Mutex<Vec<(Connection, Weak<BaseConsumer<LastError>>)>> =
             Mutex::new(Vec::new());
+        // A client reads its certificates once, and they may have been renewed since.
+        if connection.client().config_map().keys().any(|key| key.ends_with(".location")) {
+            return Self::with(connection, topic, &connection.client());
+        }
         let mut clients = CLIENTS.lock();
         clients.retain(|(_, client)| client.strong_count() > 0);
         let mut known = clients.iter().filter(|(known, _)| known.is_same(connection));
@@ -145,11 +149,14 @@ impl Probe {
 
     /// `None` if there is no such topic.
     pub fn describe(&self) -> Result<Option<Topic>> {
-        match native::describe_topic(self.consumer.client(), self.broker()?, &self.topic, TIMEOUT) {
-            Ok((id, partitions)) => {
-                self.last_error().take();
-                Ok(Some(Topic { id, partitions }))
-            }
+        let answer =
+            native::describe_topic(self.consumer.client(), self.broker()?, &self.topic, TIMEOUT);
+        // The client's own codes are negative.
+        if answer.err().is_none_or(|code| code as i32 > 0) {
+            self.last_error().take();
+        }
+        match answer {
+            Ok((id, partitions)) => Ok(Some(Topic { id, partitions })),
             Err(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::UnknownTopic) => {
                 Ok(None)
             }

@@ -80,7 +80,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         expire_dead_executor_interval_seconds: 1,
         finished_job_data_clean_up_interval_seconds: 1,
         finished_job_state_clean_up_interval_seconds: LEASE.as_secs(),
-        // An outage of Kafka, a catalog or a store may last five minutes.
+        // An outage of Kafka, a catalog or a store may last five minutes or more.
         task_max_failures: 150,
         ..SchedulerConfig::default()
     };

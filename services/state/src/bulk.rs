@@ -7,13 +7,14 @@ use parking_lot::Mutex;
 use rocksdb::{DBCompressionType, IngestExternalFileOptions, Options, SstFileWriter};
 use thawline_core::Result;
 
-use crate::{Storage, Store, failed};
+use crate::{Page, Storage, Store, failed};
 
 /// Keeps any one later compaction short.
 const FILE_BYTES: usize = 128 << 20;
 
-/// Hashes and a few numbers hardly compress. A file's first entry stands for the rest.
+/// Hashes and a few numbers hardly compress. A file's first entries stand for the rest.
 const SHORT_ENTRY_BYTES: usize = 40;
+const SAMPLE_BYTES: usize = 16 << 10;
 
 pub struct BulkLoad {
     pub(crate) storage: Storage,
@@ -55,6 +56,7 @@ impl BulkLoad {
             load: self,
             options: &self.options[usize::from(is_hashed)],
             open: None,
+            sample: Page::default(),
             bytes: 0,
         }
     }
@@ -88,6 +90,8 @@ pub(crate) struct SstWriter<'a> {
     load: &'a BulkLoad,
     options: &'a [Options; 2],
     open: Option<(SstFileWriter<'a>, usize)>,
+    /// The entries that wait for the file to be opened.
+    sample: Page,
     bytes: usize,
 }
 
@@ -95,26 +99,31 @@ impl SstWriter<'_> {
     /// `None` deletes the key.
     #[inline]
     pub fn write(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        let (file, _) = match &mut self.open {
-            Some(open) => open,
-            closed => {
-                let number = self.load.next_file.fetch_add(1, Relaxed);
-                let is_long = key.len() + value.map_or(0, <[u8]>::len) > SHORT_ENTRY_BYTES;
-                let file = SstFileWriter::create(&self.options[usize::from(is_long)]);
-                file.open(self.load.path(number)).map_err(failed)?;
-                closed.insert((file, number))
-            }
-        };
-        match value {
-            Some(value) => file.put(key, value),
-            None => file.delete(key),
+        match (&mut self.open, value) {
+            (Some((file, _)), Some(value)) => file.put(key, value).map_err(failed)?,
+            (Some((file, _)), None) => file.delete(key).map_err(failed)?,
+            (None, Some(value)) if self.bytes < SAMPLE_BYTES => self.sample.push(key, value),
+            (None, _) => return self.open().and_then(|()| self.write(key, value)),
         }
-        .map_err(failed)?;
         self.bytes += key.len() + value.map_or(0, <[u8]>::len);
         if self.bytes >= FILE_BYTES { self.close() } else { Ok(()) }
     }
 
+    fn open(&mut self) -> Result<()> {
+        let (sample, number) =
+            (std::mem::take(&mut self.sample), self.load.next_file.fetch_add(1, Relaxed));
+        let is_long = self.bytes >= SHORT_ENTRY_BYTES * sample.len();
+        let mut file = SstFileWriter::create(&self.options[usize::from(is_long)]);
+        file.open(self.load.path(number)).map_err(failed)?;
+        sample.iter().try_for_each(|(key, value)| file.put(key, value)).map_err(failed)?;
+        self.open = Some((file, number));
+        Ok(())
+    }
+
     pub fn close(&mut self) -> Result<()> {
+        if !self.sample.is_empty() {
+            self.open()?;
+        }
         self.bytes = 0;
         if let Some((mut file, number)) = self.open.take() {
             file.finish().map_err(failed)?;

@@ -1,6 +1,9 @@
 //! The records that retention removed before a job read them, taken from the lake's newest snapshot.
 
-use thawline_core::parallel::{self, Round};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use thawline_core::parallel::{self, Duty, Round};
 use thawline_core::sort::{Sorted, Spill};
 use thawline_core::table::ChangeMode;
 use thawline_core::{Result, error};
@@ -44,16 +47,31 @@ impl Gap {
         );
         let (intake, workers) =
             (Intake::new(source, standing, named), &mut vec![(); parallel::cores()]);
-        scanning.scan(
-            &lake,
-            (&rows, &intake),
-            workers,
-            None,
-            (spill, Round::ENDLESS, &|_, _| report(0, 0)),
-        )?;
+        // Each scan takes all cores, and memory for each.
+        static SCANNING: Mutex<()> = Mutex::new(());
+        let _turn = loop {
+            match SCANNING.try_lock_for(Duration::from_millis(100)) {
+                Some(turn) => break turn,
+                None => report(0, 0)?,
+            }
+        };
+        parallel::on_duty(Duty::Bootstrap, || {
+            let work = (spill, Round::ENDLESS, &(|_, _| report(0, 0)) as _);
+            scanning.scan(&lake, (&rows, &intake), workers, None, work)
+        })?;
         scanning.sorted.limit_fan_in(spill, Round::ENDLESS)?;
 
-        let (tally, ends) = (&scanning.tally, scanning.tally.seams());
+        let is_log =
+            rows.is_envelope || source.table.definition.change_mode() == ChangeMode::Append;
+        let tally = &mut scanning.tally;
+        for &partition in &behind {
+            // A log that goes on past the bound lacks only what had no row, such as markers.
+            if is_log && tally.passes_bound.get(partition) == Some(&true) {
+                let found = tally.found.partition(partition);
+                found.seam = found.seam.max(needed(partition));
+            }
+        }
+        let ends = tally.seams();
         if behind
             .iter()
             .any(|partition| ends.get(*partition).is_none_or(|end| *end < needed(*partition)))
@@ -61,8 +79,6 @@ impl Gap {
             return Ok(None);
         }
         // A table of current rows has no trace of a key that was deleted meanwhile.
-        let is_log =
-            rows.is_envelope || source.table.definition.change_mode() == ChangeMode::Append;
         if !is_log && tally.missing_offsets() > 0 {
             source.request_rebuild();
             let (lake, topic) = (&lake.name, &topic.name);

@@ -17,6 +17,9 @@ pub struct Tally {
     wanted: Standing,
     /// For each partition, whether a row lies at or before that position.
     pub reaches_back: Vec<bool>,
+    /// The same for a row at or after that bound.
+    #[serde(default)]
+    pub passes_bound: Vec<bool>,
     /// Its timestamps are the largest of all rows.
     pub found: Standing,
 }
@@ -34,6 +37,11 @@ pub struct Sighting {
 #[derive(Serialize, Deserialize)]
 pub struct Repeats([Seen; 2]);
 
+fn note(flags: &mut Vec<bool>, partition: usize) {
+    flags.resize(flags.len().max(partition + 1), false);
+    flags[partition] = true;
+}
+
 impl Tally {
     pub fn new(wanted: &Standing) -> Self {
         Self { wanted: wanted.clone(), ..Self::default() }
@@ -41,7 +49,7 @@ impl Tally {
 
     /// Moves the seams past these rows. Says which to keep, unless that is all.
     pub fn count(&mut self, placed: &Placed, has_positions: bool) -> Option<BooleanArray> {
-        let Self { seen, wanted, reaches_back, found } = self;
+        let Self { seen, wanted, reaches_back, passes_bound, found } = self;
         if !has_positions {
             found.history_rows += placed.rows() as u64;
             return None;
@@ -51,17 +59,15 @@ impl Tally {
         for (row, (&number, &offset)) in positions.enumerate() {
             let (index, from) = (number as usize, wanted.position(number as usize));
             if offset <= from {
-                reaches_back.resize(reaches_back.len().max(index + 1), false);
-                reaches_back[index] = true;
+                note(reaches_back, index);
             }
             let is_old_row =
                 placed.changes.values().get(row) == Some(&(Change::UpdateBefore as i64));
             let is_wanted = (from..wanted.bound(index)).contains(&offset);
             if !is_wanted || !seen[usize::from(is_old_row)].insert(number, offset) {
                 found.duplicate_rows += u64::from(is_wanted);
-                // The offsets just before a bound may be markers, which have no row.
-                if (from + 1..=offset).contains(&wanted.bound(index)) {
-                    found.partition(index).seam = wanted.bound(index);
+                if offset >= wanted.bound(index) {
+                    note(passes_bound, index);
                 }
                 left_out.push(row);
                 continue;
