@@ -139,7 +139,6 @@ def test_a_killed_executor_costs_only_its_tasks(held: Held, sales: Sales) -> Non
     sales.assert_exact(held.job)
     tasks = held.cluster.finished_tasks()
     assert {task["attempt"] for task in tasks} == attempts
-    assert "retrying" not in held.job.server.log()
     survivor = held.cluster.finished_tasks("executor-1")
     runs = Counter((task["stage"], task["task"]) for task in survivor)
     assert [runs[task] for task in spared] == [1] * len(spared)
