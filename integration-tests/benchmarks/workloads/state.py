@@ -99,7 +99,10 @@ def _tpch_join(scale: float) -> Workload:
         GROUP BY c_custkey, c_name"""
     tables = [tpch.table(name, ddl, scale) for name, ddl in columns.items()]
     # Neighbouring line items update one customer, which a mini-batch folds into one write.
-    return Workload(tables, query, "1, 2", flink_options=MINI_BATCH)
+    # In batch mode, Flink 2.3's adaptive join fails on this query with a NullPointerException.
+    joins = ("adaptive-broadcast-join", "skewed-join-optimization")
+    fixed_joins = {f"table.optimizer.{join}.strategy": "none" for join in joins}
+    return Workload(tables, query, "1, 2", flink_options=MINI_BATCH | fixed_joins)
 
 
 def _changelog_join(scale: float) -> Workload:
