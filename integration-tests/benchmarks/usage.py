@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from harness.daemon import used_cpu_seconds
+
 DISK_SAMPLE_SECONDS = 0.25
 
 
@@ -56,10 +58,9 @@ class Meter:
 
 
 def cpu_seconds(pid: int) -> float:
-    """User and system time of all threads, or 0 for a process that is gone."""
+    """0 for a process that is gone."""
     with suppress(FileNotFoundError):
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return used_cpu_seconds(pid)
     return 0
 
 

@@ -1,5 +1,6 @@
 """A helper process that lasts as long as a `with` block."""
 
+import os
 import socket
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
@@ -51,6 +52,12 @@ def start_daemon(
         kill(process)
         raise
     return process
+
+
+def used_cpu_seconds(pid: int) -> float:
+    """User and system time of all threads."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def kill(process: subprocess.Popen[bytes] | None) -> None:

@@ -1,10 +1,8 @@
 """A bootstrap keeps the work that it has finished, so it ends however often it is killed."""
 
-import os
-from pathlib import Path
-
 import pytest
 
+from harness.daemon import used_cpu_seconds
 from harness.job import Job, submit
 from harness.server import Server
 from harness.traffic import slowed
@@ -17,8 +15,7 @@ MOST_LIVES = 40
 
 
 def cpu_seconds(server: Server) -> float:
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return used_cpu_seconds(server.process.pid)
 
 
 def phase_of(job: Job) -> str | None:
